@@ -1,0 +1,1 @@
+"""The work folder: file formats, fingerprints, atomic writes and locks."""

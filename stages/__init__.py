@@ -1,0 +1,1 @@
+"""One file a stage. The subfolders hold what stages are made of."""

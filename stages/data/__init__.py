@@ -1,0 +1,1 @@
+"""Reads data sets and users' files into rows and raw inputs."""

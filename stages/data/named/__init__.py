@@ -1,0 +1,1 @@
+"""The data sets that `--dataset` names, one file each."""

@@ -1,0 +1,1 @@
+"""Methods turn losses into weights; the solvers here fit linear heads to them."""

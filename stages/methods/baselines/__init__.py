@@ -1,0 +1,1 @@
+"""The methods that `--method` names, one file each."""

@@ -1,0 +1,1 @@
+"""Bitrate-Constrained DRO: its adversaries and solvers."""

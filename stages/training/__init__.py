@@ -1,0 +1,1 @@
+"""Full networks: backbones, batches and the one training loop."""
