@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -51,3 +51,5 @@ class Data:
     inputs: Inputs
     files: list[Path]  # every file or folder whose content decides `rows` and `inputs`
     notes: list[str] = field(default_factory=list)  # what the reader understood, for the user to check
+    # Plain JSON, stored with the model so that new rows are read alike: see `schema.py`.
+    schema: dict[str, Any] = field(default_factory=dict)
