@@ -1,0 +1,73 @@
+"""The one rule by which validation rows choose among trials, epochs and saved models."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from brdro_pipe.configs.settings import SelectionSettings
+from brdro_pipe.stages.evaluation.groups import Groups
+from brdro_pipe.stages.methods.basis import projected
+from brdro_pipe.stages.methods.heads import Heads, trial_slices
+from brdro_pipe.stages.methods.judge import Judge, Verdicts
+from brdro_pipe.stages.methods.problem import GroupsUsed, Outcome, Problem
+
+BLENDED = 10
+NEAR = 0.02
+
+
+@dataclass(frozen=True)
+class Choice:
+    best: int
+    offsets: torch.Tensor  # [trials, classes], to add to each trial's logits
+    scores: list[dict[str, float]]  # each trial's `val_average`, `val_worst_group` and `score`
+    groups_used: GroupsUsed
+
+
+def choose(
+    logits: torch.Tensor,
+    labels: torch.Tensor,
+    groups: Groups | None,
+    settings: SelectionSettings,
+    found_groups: torch.Tensor | None = None,
+) -> Choice:
+    """Picks one trial from validation logits [trials, rows, classes].
+
+    Without `groups` it goes by `found_groups` (an id for each row), and without those by class.
+    """
+    judge = Judge(labels, logits.shape[2], groups, settings, found_groups)
+    verdicts = judge_in_parts(judge, len(logits), logits.__getitem__)
+    return Choice(int(verdicts.score.argmax()), verdicts.offsets, verdicts.table(), judge.groups_used)
+
+
+def select_head(
+    problem: Problem,
+    heads: Heads,
+    params: list[dict[str, Any]],
+    found_groups: torch.Tensor | None = None,
+) -> tuple[Outcome, torch.Tensor]:
+    """Makes one head of a sweep's, by averaging the near-best, and gives each trial's share [trials] in it.
+
+    The outcome's `params` are those of the trial with the largest share. With offsets off, that trial's
+    head is returned alone and as it was fitted.
+    """
+    space = projected(problem)
+    judge = Judge(problem.val_labels, problem.classes, problem.val_groups, problem.selection, found_groups)
+    verdicts = judge_in_parts(judge, len(heads), lambda part: heads[part].logits(space.val))
+    scores, ranked = verdicts.score.sort(descending=True, stable=True)
+    near = ranked[: BLENDED if problem.selection.offsets else 1]
+    closeness = ((scores[: len(near)] - scores[0]) / NEAR).softmax(0)
+    # Each head counts by its share, whatever the size of its logits.
+    mix = closeness / verdicts.spread[near] * (closeness @ verdicts.spread[near])
+    weight = torch.einsum("t,tcd->cd", mix, heads.weight[near])
+    bias = mix @ heads.bias[near]
+    bias = bias + judge(Heads(weight[None], bias[None]).logits(space.val)).offsets[0]
+    trials = [trial | scored for trial, scored in zip(params, verdicts.table(), strict=True)]
+    outcome = Outcome(space.basis.fold(weight, bias), params[int(near[0])], judge.groups_used, trials)
+    return outcome, torch.zeros_like(scores).index_copy_(0, near, closeness)
+
+
+def judge_in_parts(judge: Judge, trials: int, logits: Callable[[slice], torch.Tensor]) -> Verdicts:
+    parts = trial_slices(trials, len(judge.labels) * judge.classes)
+    return Verdicts.joined([judge(logits(part)) for part in parts])
