@@ -50,6 +50,7 @@ class TrainSettings(Section):
     lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.96  # each epoch, when exponential
     clip: Positive | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool = False  # pays only in long runs: compiling takes a minute or more
     hidden: list[Count] = [128, 64]  # the widths of `mlp`
     augment: bool = False
     # The images' preprocessing; the backbone's own where none is given.

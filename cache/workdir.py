@@ -1,0 +1,175 @@
+"""The work folder: one subfolder a result, finished once its record is in place."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from brdro_pipe.cache.atomic import PARTIAL, write_json
+from brdro_pipe.cache.fingerprint import MISSING, WORKDIR_MARK, Digests, fingerprint
+from brdro_pipe.cache.formats import FORMAT_VERSION, check_format
+from brdro_pipe.configs.errors import UserError, unknown
+
+RECORD, STARTED, INPUTS, USED = "result.json", "started.json", "inputs.json", "used.json"
+CHECKPOINT = "checkpoint.pt"
+RESULT_NAME = re.compile(r"(extract|import|adversary|head|retrain)-[0-9a-f]{12}")
+# Every name that a stage writes in a result's folder. Anything else there is the user's.
+OWN_FILE = re.compile(
+    r"(result|started|inputs|used|network|schema)\.json|checkpoint\.pt|model\.h5|network\.safetensors"
+    rf"|epoch-\d+\.(h5|safetensors)|backbone/[^/]+|\..*{PARTIAL}"
+)
+
+
+@dataclass
+class Record:
+    id: str
+    request: str  # the fingerprint of the settings and upstream results; `id` adds the input files' content
+    settings: dict[str, Any]
+    command: list[str]
+    upstream: list[str]  # the extraction first
+    content: str  # the fingerprint of the input files
+    started: float
+    output: dict[str, Any] | None = None  # what the command prints; None until finished
+    files: dict[str, str] = field(default_factory=dict)  # the digest of each file written
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def stage(self) -> str:
+        return self.id.split("-")[0]
+
+    @property
+    def source(self) -> str:
+        """The extraction that this result rests on."""
+        return self.upstream[0] if self.upstream else self.id
+
+
+class Workdir:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"The work folder {path} is a file.", "Give --workdir a folder.")
+        self.unreadable: dict[str, Path] = {}  # records that `records` had to pass over, by id
+
+    @cached_property
+    def digests(self) -> Digests:
+        return Digests(self.path / WORKDIR_MARK / "digests.json")
+
+    def folder(self, id: str) -> Path:
+        return self.path / id
+
+    def records(self, *stages: str) -> list[Record]:
+        """Finished and unfinished results, the most recently made or repeated last."""
+        ids = [path.name for path in self.path.glob("*-*") if RESULT_NAME.fullmatch(path.name)]
+        read = (self._read(id) for id in ids if not stages or id.split("-")[0] in stages)
+        return sorted((record for record in read if record), key=self._last_used)
+
+    def record(self, id: str, *stages: str) -> Record:
+        """The result with that id, or with the only id that starts so."""
+        records = self.records(*stages)
+        matches = [record for record in records if record.id.startswith(id)]
+        if len(matches) != 1:
+            raise unknown("result", id, [record.id for record in records])
+        return matches[0]
+
+    def damaged(self, record: Record, names: list[str] | None = None) -> list[Path]:
+        """Those of a result's files that are no longer as they were written."""
+        names = [name for name in record.files if names is None or name in names]
+        paths = [self.folder(record.id) / name for name in names]
+        now = self.digests.of(paths)
+        return [path for path, name, digest in zip(paths, names, now, strict=True) if digest != record.files[name]]
+
+    def inputs_state(self, record: Record) -> str:
+        """Whether the files that a result was made from are `unchanged`, `changed` or `missing`."""
+        if record.upstream:
+            return "unchanged"
+        try:
+            digests = self.digests.of(json.loads((self.folder(record.id) / INPUTS).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return MISSING
+        if MISSING in digests:
+            return MISSING
+        return "unchanged" if fingerprint(digests) == record.content else "changed"
+
+    @contextmanager
+    def lock(self, id: str, on_wait: Callable[[], None]) -> Iterator[None]:
+        """Holds a result for this process. The system frees the lock when its holder dies."""
+        from filelock import FileLock, Timeout
+
+        (self.path / WORKDIR_MARK).mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / WORKDIR_MARK / f"{id}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            on_wait()
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start(self, record: Record, inputs: list[Path]) -> None:
+        """Call under the lock. Keeps what a killed run finished, and drops what it left half written."""
+        folder = self.folder(record.id)
+        for path in self.own_files(record.id):
+            if path.name.endswith(PARTIAL) or path.name == RECORD:
+                path.unlink()
+        if not record.upstream:
+            write_json(folder / INPUTS, [str(path) for path in inputs])
+        write_json(folder / STARTED, asdict(record))
+
+    def finish(self, record: Record) -> None:
+        folder = self.folder(record.id)
+        written = [path for path in self.own_files(record.id) if path.name not in (STARTED, INPUTS, USED, CHECKPOINT)]
+        names = [path.relative_to(folder).as_posix() for path in written]
+        record.files = dict(zip(names, self.digests.of(written), strict=True))
+        write_json(folder / RECORD, asdict(record) | {"checksum": fingerprint(asdict(record))})
+        self.touch(record)
+        for name in (STARTED, CHECKPOINT):
+            (folder / name).unlink(missing_ok=True)
+
+    def touch(self, record: Record) -> None:
+        """Makes a result the newest. The time is the file's content, so that it survives a copy."""
+        write_json(self.folder(record.id) / USED, time.time())
+
+    def own_files(self, id: str) -> list[Path]:
+        folder = self.folder(id)
+        files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+        return [path for path in files if OWN_FILE.fullmatch(path.relative_to(folder).as_posix())]
+
+    def remove(self, id: str) -> None:
+        """Call under the lock. The record goes first, so that half a result never counts as finished."""
+        for path in sorted(self.own_files(id), key=lambda path: path.name != RECORD):
+            path.unlink()
+        for folder in (self.folder(id) / "backbone", self.folder(id)):
+            with suppress(OSError):  # it stays if it holds the user's files
+                folder.rmdir()
+
+    def _read(self, id: str) -> Record | None:
+        # The record is looked for twice, since another process may finish between the first two looks.
+        for path in (self.folder(id) / name for name in (RECORD, STARTED, RECORD)):
+            try:
+                content = json.loads(path.read_bytes())
+                check_format(content["format_version"], path)
+                checksum = content.pop("checksum", None)
+                if path.name == STARTED or checksum == fingerprint(content):
+                    return Record(**content)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except UserError:
+                raise
+            except (ValueError, KeyError, TypeError):
+                pass
+            self.unreadable[id] = path
+            break
+        return None
+
+    def _last_used(self, record: Record) -> float:
+        try:
+            return float((self.folder(record.id) / USED).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return record.started
