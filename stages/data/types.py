@@ -53,3 +53,8 @@ class Data:
     notes: list[str] = field(default_factory=list)  # what the reader understood, for the user to check
     # Plain JSON, stored with the model so that new rows are read alike: see `schema.py`.
     schema: dict[str, Any] = field(default_factory=dict)
+
+
+def row_numbers(count: int) -> np.ndarray:
+    """The ids of rows that have no name: their positions, from 0."""
+    return np.arange(count).astype(f"U{len(str(count))}")
