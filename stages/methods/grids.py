@@ -9,8 +9,10 @@ import torch
 
 from brdro_pipe.configs.errors import UserError, unknown
 from brdro_pipe.configs.limits import MAX_TRIALS
+from brdro_pipe.configs.settings import Grid
 
 Trial = dict[str, float]
+Defaults = Mapping[str, Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ DOMAINS = {
     "q": FRACTION,
     "top_fraction": FRACTION,
     "clusters": COUNT,
-    "epoch": COUNT,
+    "step": COUNT,
 }
 
 
-def expand(defaults: Mapping[str, Sequence[float]], given: Mapping[str, Sequence[float]]) -> list[Trial]:
+def expand(defaults: Defaults, given: Defaults) -> list[Trial]:
     """Every combination of the values. The last parameter varies fastest."""
     for name, values in given.items():
         if name not in defaults:
@@ -62,3 +64,14 @@ def columns(trials: Sequence[Trial], device: torch.device | str = "cpu") -> dict
         name: torch.tensor([trial[name] for trial in trials], dtype=torch.float32, device=device)
         for name in trials[0]
     }
+
+
+def first_phase(name: str, values: Sequence[float], later: Defaults, given: Grid) -> tuple[list[float], Grid]:
+    """Checks a two-phase method's grid, and parts the first phase's one parameter from the rest."""
+    expand({name: values, **later}, given)
+    return given.get(name, list(values)), {other: given[other] for other in given if other != name}
+
+
+def second_phase(defaults: Trial, given: Trial) -> Trial:
+    """A two-phase method's trial on a full network. The other parameters were its first phase's."""
+    return one_trial(defaults, {name: given[name] for name in given if name in defaults})

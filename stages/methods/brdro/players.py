@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from brdro_pipe.configs.settings import Kind
+from brdro_pipe.stages.methods.brdro.class_layers import apply_layer, class_members, move_layer
 from brdro_pipe.stages.methods.weighter import Batch, Weighter
 
 # Adversaries expect centred features of this root-mean-square length, so that β and the step size
@@ -19,70 +20,77 @@ FEATURE_LENGTH = 10.0
 LATENT_WIDTH = 4
 RANDOM_FEATURES = 512
 NOISE_ROWS, NOISE_STRIDE = 8191, 3571  # primes, so that a row meets every draw before any repeats
+LEAST_SCORE = -40.0  # smaller weights would be slow denormals
 UNIT_SOFTPLUS = math.log(math.e - 1)
 
 
-class Adversary(Weighter):
+class Player(Weighter):
+    """An adversary that learns batch by batch. What it reports is of its average over all steps."""
+
+    def scores(self, features: torch.Tensor, labels: torch.Tensor, trial: int) -> torch.Tensor:
+        """[rows]: one trial's weights, before the sigmoid."""
+        raise NotImplementedError
+
+    def bits(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """[trials]: the quantity that β penalises, on those rows."""
+        raise NotImplementedError
+
+
+class Adversary(Player):
     """Maximises mean((loss - eta) * weight) less β times its bitrate. Each setting is [trials].
 
-    `layer` is [trials, classes, outputs, inputs + 1], and `mean_layer` its average over all steps.
+    `layer` is [classes, trials, outputs, inputs + 1], and `mean_layer` its average over all steps.
     """
+
+    gain = 1.0  # brings the features to FEATURE_LENGTH
+    columns = slice(None)  # of the features, that it sees
 
     def __init__(self, settings: dict[str, torch.Tensor], classes: int, outputs: int, inputs: int) -> None:
         super().__init__()
-        self.beta = nn.Buffer(settings["beta"].view(-1, 1, 1, 1), persistent=False)
-        self.lr = nn.Buffer(settings["lr"].view(-1, 1, 1, 1), persistent=False)
+        self.beta = nn.Buffer(settings["beta"].view(-1, 1, 1), persistent=False)
+        self.lr = nn.Buffer(settings["lr"].view(-1, 1, 1), persistent=False)
         self.top_fraction = nn.Buffer(settings["top_fraction"].view(-1, 1), persistent=False)
         self._largest_fraction = float(self.top_fraction.max())
-        self.layer = nn.Buffer(torch.zeros(len(self.beta), classes, outputs, inputs + 1))
+        self.layer = nn.Buffer(torch.zeros(classes, len(self.beta), outputs, inputs + 1))
         self.mean_layer = nn.Buffer(self.layer.clone())
         self.steps = nn.Buffer(torch.zeros((), dtype=torch.int64))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        """The weights from before this step, scaled to sum to 1 so that small ones do not stall the learner."""
-        self.steps += 1
-        self.mean_layer.lerp_(self.layer, 1 / self.steps)
-        scores = self._climb(self._inputs(batch.features), batch)
-        return functional.logsigmoid(scores).softmax(1)
+        """The weights from before this step. They sum to 1, so that small ones cannot stall the learner."""
+        self.mean_layer.lerp_(self.layer, 1 / self.steps.add_(1))
+        labels, order = batch.labels.sort(stable=True)
+        inputs = self._inputs(batch.features.index_select(0, order))
+        weights = self._climb(Batch(batch.losses.index_select(1, order), labels, batch.rows[order], inputs))
+        return (weights / weights.sum(1, keepdim=True)).index_select(1, order.argsort())
 
-    def scores(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """[trials, rows]: the averaged adversary's weights, before the sigmoid."""
+    def scores(self, features: torch.Tensor, labels: torch.Tensor, trial: int) -> torch.Tensor:
+        labels, order = labels.sort()
+        return self._mean_scores(self._inputs(features[order]), labels, trial)[order.argsort()]
+
+    def _climb(self, batch: Batch) -> torch.Tensor:
+        """Takes one step on inputs sorted by label, and returns the weights from before it."""
         raise NotImplementedError
 
-    def bits(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """[trials]: the quantity that β penalises, for the averaged adversary on those rows."""
-        raise NotImplementedError
-
-    def _climb(self, inputs: torch.Tensor, batch: Batch) -> torch.Tensor:
-        """Takes one step, and returns the scores from before it."""
+    def _mean_scores(self, inputs: torch.Tensor, labels: torch.Tensor, trial: int) -> torch.Tensor:
         raise NotImplementedError
 
     def _inputs(self, features: torch.Tensor) -> torch.Tensor:
-        return functional.pad(features, (0, 1), value=1.0)
+        return functional.pad(self._expand(features[:, self.columns] * self.gain), (0, 1), value=1.0)
 
-    def _score_gradient(self, scores: torch.Tensor, losses: torch.Tensor) -> torch.Tensor:
+    def _expand(self, features: torch.Tensor) -> torch.Tensor:
+        return features
+
+    def _score_gradient(self, weights: torch.Tensor, losses: torch.Tensor) -> torch.Tensor:
         """Of the objective's first term. Eta is the largest loss outside the batch's top fraction."""
         size = losses.shape[1]
         deepest = min(size - 1, math.ceil(self._largest_fraction * size))
         ranks = (self.top_fraction * size).round().clamp(min=1).clamp(max=deepest).long()
         eta = losses.topk(deepest + 1).values.gather(1, ranks)
-        weights = scores.sigmoid()
         return (losses - eta).mul_(weights).mul_(1 - weights).div_(size)
 
-    def _add_to_layer(self, change: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor) -> None:
-        """Moves each row's own class along its inputs, by `change` [trials, outputs, rows]."""
-        spread = change.unsqueeze(1) * self._members(labels).unsqueeze(1)
-        self.layer.view(-1, inputs.shape[1]).addmm_(spread.view(-1, len(labels)), inputs)
 
-    def _members(self, labels: torch.Tensor) -> torch.Tensor:
-        return (torch.arange(self.layer.shape[1], device=labels.device).unsqueeze(1) == labels).float()
-
-
-def _own_class(layer: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """[trials, outputs, rows]: what the layer of each row's class makes of it."""
-    trials, classes, outputs, width = layer.shape
-    every_class = (layer.view(-1, width) @ inputs.T).view(trials, classes, outputs, -1)
-    return every_class.gather(1, labels.expand(trials, 1, outputs, -1)).squeeze(1)
+def _to_weights(scores: torch.Tensor) -> torch.Tensor:
+    return scores.clamp_(min=LEAST_SCORE).sigmoid_()
 
 
 class L2Adversary(Adversary):
@@ -91,33 +99,33 @@ class L2Adversary(Adversary):
     def __init__(self, settings: dict[str, torch.Tensor], classes: int, width: int, seed: int) -> None:
         super().__init__(settings, classes, 1, width)
 
-    def scores(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return _own_class(self.mean_layer, self._inputs(features), labels).squeeze(1)
-
     def bits(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self.mean_layer.square().sum((1, 2, 3)) / math.log(2)
+        return self.mean_layer.square().sum((0, 2, 3)) / math.log(2)
 
-    def _climb(self, inputs: torch.Tensor, batch: Batch) -> torch.Tensor:
-        scores = _own_class(self.layer, inputs, batch.labels).squeeze(1)
-        gradient = self._score_gradient(scores, batch.losses)
-        self._add_to_layer(gradient.unsqueeze(1) * self.lr[:, 0], inputs, batch.labels)
+    def _mean_scores(self, inputs: torch.Tensor, labels: torch.Tensor, trial: int) -> torch.Tensor:
+        return apply_layer(self.mean_layer[:, trial, None], inputs, labels)[0, 0]
+
+    def _climb(self, batch: Batch) -> torch.Tensor:
+        weights = _to_weights(apply_layer(self.layer, batch.features, batch.labels).squeeze(1))
+        gradient = self._score_gradient(weights, batch.losses)
+        move_layer(self.layer, gradient.unsqueeze(1) * self.lr, batch.features, batch.labels)
         self._shrink()
-        return scores
+        return weights
 
     def _shrink(self) -> None:
         """The penalty's proximal step, which is stable for any β."""
-        self.layer /= 1 + 2 * self.lr * self.beta
+        self.layer.mul_(1 / (1 + 2 * self.lr * self.beta))
 
 
 class L1Adversary(L2Adversary):
     """A sparse linear layer."""
 
     def bits(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self.mean_layer.abs().sum((1, 2, 3)) / math.log(2)
+        return self.mean_layer.abs().sum((0, 2, 3)) / math.log(2)
 
     def _shrink(self) -> None:
         threshold = self.lr * self.beta
-        self.layer -= self.layer.clamp(-threshold, threshold)
+        self.layer.sub_(self.layer.clamp(-threshold, threshold))
 
 
 class KernelAdversary(L2Adversary):
@@ -131,9 +139,9 @@ class KernelAdversary(L2Adversary):
         )
         self.phases = nn.Buffer(2 * math.pi * torch.rand(RANDOM_FEATURES, generator=generator))
 
-    def _inputs(self, features: torch.Tensor) -> torch.Tensor:
+    def _expand(self, features: torch.Tensor) -> torch.Tensor:
         waves = torch.addmm(self.phases, features, self.frequencies).cos_()
-        return super()._inputs(waves.mul_(FEATURE_LENGTH * math.sqrt(2 / RANDOM_FEATURES)))
+        return waves.mul_(FEATURE_LENGTH * math.sqrt(2 / RANDOM_FEATURES))
 
 
 class VibAdversary(Adversary):
@@ -149,46 +157,48 @@ class VibAdversary(Adversary):
         generator = torch.Generator().manual_seed(seed)
         self.noise = nn.Buffer(torch.randn(LATENT_WIDTH, NOISE_ROWS, generator=generator))
 
-    def scores(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        mean, _ = self._encode(self.mean_layer, self._inputs(features), labels)
-        return (self._hidden(mean) * self.mean_output[:, :, labels]).sum(1)
-
     def bits(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        mean, raw_deviation = self._encode(self.mean_layer, self._inputs(features), labels)
-        deviation = functional.softplus(raw_deviation)
+        labels, order = labels.sort()
+        mean, deviation, _ = self._encode(self.mean_layer, self._inputs(features[order]), labels)
         divergence = (mean.square() + deviation.square() - 1) / 2 - deviation.log()
         return divergence.sum(1).mean(1) / math.log(2)
 
-    def _encode(
-        self, layer: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        mean, raw_deviation = _own_class(layer, inputs, labels).chunk(2, 1)
-        return mean, (raw_deviation + UNIT_SOFTPLUS).clamp_(min=-20)
+    def _mean_scores(self, inputs: torch.Tensor, labels: torch.Tensor, trial: int) -> torch.Tensor:
+        mean = self._encode(self.mean_layer[:, trial, None], inputs, labels)[0]
+        return (self._hidden(mean)[0] * self.mean_output[trial][:, labels]).sum(0)
+
+    def _encode(self, layer: torch.Tensor, inputs: torch.Tensor, labels: torch.Tensor) -> list[torch.Tensor]:
+        """The latent units' means and deviations, and the slope of the softplus that gives the deviations."""
+        mean, raw = apply_layer(layer, inputs, labels).chunk(2, 1)
+        grown = (raw + UNIT_SOFTPLUS).clamp_(-8, 40).exp_()
+        total = grown + 1
+        return [mean, total.log(), grown.div_(total)]
 
     def _hidden(self, latent: torch.Tensor) -> torch.Tensor:
         return functional.pad(latent.relu(), (0, 0, 0, 1), value=1.0)
 
-    def _climb(self, inputs: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def _climb(self, batch: Batch) -> torch.Tensor:
         self.mean_output.lerp_(self.output, 1 / self.steps)
-        members = self._members(batch.labels)
-        noise = self.noise[:, (batch.rows + self.steps * NOISE_STRIDE) % NOISE_ROWS]
-        mean, raw_deviation = self._encode(self.layer, inputs, batch.labels)
-        deviation = functional.softplus(raw_deviation)
+        members = class_members(batch.labels, len(self.layer))
+        noise = self.noise.index_select(1, (batch.rows + self.steps * NOISE_STRIDE) % NOISE_ROWS)
+        mean, deviation, slope = self._encode(self.layer, batch.features, batch.labels)
         hidden = self._hidden(torch.addcmul(mean, deviation, noise))
         output = self.output @ members
-        scores = (hidden * output).sum(1)
+        weights = _to_weights((hidden * output).sum(1))
 
-        by_score = self._score_gradient(scores, batch.losses).unsqueeze(1)
+        by_score = self._score_gradient(weights, batch.losses).unsqueeze(1)
         by_latent = hidden[:, :-1].sign().mul_(output[:, :-1]).mul_(by_score)
-        lr, beta = self.lr[:, 0], self.beta[:, 0]
+        lr, beta = self.lr, self.beta
         price = beta / len(batch.labels)
         by_mean = by_latent - price * mean
-        by_deviation = (by_latent * noise - price * (deviation - 1 / deviation)).mul_(raw_deviation.sigmoid())
+        by_deviation = (by_latent * noise - price * (deviation - 1 / deviation)).mul_(slope)
         # The penalty's curvature grows with β; the damping keeps the step stable whatever its value.
         damped = lr / (1 + lr * beta * FEATURE_LENGTH**2)
-        self._add_to_layer(torch.cat([by_mean, by_deviation], 1).mul_(damped), inputs, batch.labels)
-        self.output += lr * ((hidden * by_score) @ members.T)
-        return scores
+        move_layer(
+            self.layer, torch.cat([by_mean, by_deviation], 1).mul_(damped), batch.features, batch.labels
+        )
+        self.output.addcmul_(lr, (hidden * by_score) @ members.T)
+        return weights
 
 
 ADVERSARIES: dict[Kind, type[L2Adversary] | type[VibAdversary]] = {
