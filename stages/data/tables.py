@@ -72,7 +72,7 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (OSError, ValueError, EOFError, RecursionError, csv.Error, pa.ArrowException) as error:
+    except (OSError, ValueError, KeyError, EOFError, RecursionError, csv.Error, pa.ArrowException) as error:
         raise UserError(f"Cannot read {path}: {str(error).rstrip('.')}.", remedy) from error
 
 

@@ -18,8 +18,9 @@ from PIL import Image
 from brdro_pipe.cache.rows import Grouping, Rows
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.settings import DataSettings
-from brdro_pipe.stages.data.locate import Layout, find_folder, not_found, root_of
-from brdro_pipe.stages.data.types import Data, Images, Inputs, Texts
+from brdro_pipe.stages.data.locate import Layout, locate
+from brdro_pipe.stages.data.schema import make_schema
+from brdro_pipe.stages.data.types import Data, Images, Inputs, Texts, row_numbers
 
 SPLITS = ["train", "val", "test", "id_val", "id_test"]
 
@@ -33,19 +34,30 @@ class WildsSet:
     def image_data(self, paths: Sequence[str], **description: Any) -> Data:
         """`paths` are relative to the folder, one for each of wilds' rows."""
         rows = self._rows(paths, **description)
-        sources = [self.folder / name for name in rows.ids]
-        return self._data(rows, Images(sources, upright=False), sources)
+        sources = [self.folder / name for name in rows.ids.tolist()]
+        return self._data(rows, Images(sources, upright=False), sources, kind="image", image=None)
 
-    def text_data(self, texts: Sequence[str], **description: Any) -> Data:
-        rows = self._rows([str(row) for row in range(len(texts))], **description)
-        return self._data(rows, Texts([[texts[int(row)] for row in rows.ids]]), [])
+    def text_data(self, texts: Sequence[str], column: str, **description: Any) -> Data:
+        rows = self._rows(row_numbers(len(texts)), **description)
+        return self._data(
+            rows, Texts([[texts[int(row)] for row in rows.ids]]), [], kind="text", text=[column]
+        )
 
-    def _data(self, rows: Rows, inputs: Inputs, files: list[Path]) -> Data:
+    def _data(self, rows: Rows, inputs: Inputs, files: list[Path], **reads: Any) -> Data:
         tables = [self.folder / name for name in self.layout.tables]
-        return Data(rows, inputs, tables + files, [f"Read from {self.folder}, with its official splits."])
+        schema = make_schema(
+            label="label", attributes=rows.grouping.scored or list(rows.attribute_values), **reads
+        )
+        return Data(
+            rows, inputs, tables + files, [f"Read from {self.folder}, with its official splits."], schema
+        )
 
     def _rows(
-        self, ids: Sequence[str], classes: list[str], attributes: dict[str, list[str]], grouping: Grouping
+        self,
+        ids: Sequence[str] | np.ndarray,
+        classes: list[str],
+        attributes: dict[str, list[str]],
+        grouping: Grouping,
     ) -> Rows:
         """The rows that are in a split. `attributes` names wilds' metadata fields and their values."""
         dataset = self.dataset
@@ -77,25 +89,19 @@ def wilds_module(name: str) -> ModuleType:
 
 
 def open_wilds(name: str, class_name: str, layout: Layout, settings: DataSettings) -> WildsSet:
-    root = root_of(settings)
-    folder = find_folder(root, layout)
-    if folder is None:
-        raise not_found(
-            root, layout, "To get it, add --download, or see https://wilds.stanford.edu/downloads."
-        )
-
     module = wilds_module(name)
+    original = getattr(module, class_name)
+    url = original._versions_dict[max(original._versions_dict)]["download_url"]
+    folder = locate(settings, layout, {"./": url}, "https://wilds.stanford.edu/downloads")
     # wilds would create the root, insist on its own folder name and a release file, and download.
-    located = type(
-        class_name, (getattr(module, class_name),), {"initialize_data_dir": lambda *_: str(folder)}
-    )
+    located = type(class_name, (original,), {"initialize_data_dir": lambda *_: str(folder)})
     # Only that module sees the stand-in, so a user's own pandas calls are left alone.
     mended = SimpleNamespace(read_csv=_read_csv, to_datetime=partial(pd.to_datetime, format="ISO8601"))
     try:
         with patch.object(module, "pd", mended), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return WildsSet(located(), folder, layout)
-    except (KeyError, ValueError, TypeError, AssertionError) as error:
+    except (LookupError, ValueError, TypeError, AssertionError) as error:
         raise UserError(
             f"{' or '.join(layout.tables)} in {folder} is not as {name} publishes it ({error!r}).",
             "Check --dataset and --root, or fetch the data again.",
