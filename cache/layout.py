@@ -3,7 +3,12 @@
 from pathlib import Path
 
 MODEL = "model.h5"
+TRIALS = "trials.json"
 SCHEMA = "schema.json"
+HISTORY = "history.json"
+NETWORK = "network.json"
+BACKBONE = "backbone"
+CHECKPOINT = "checkpoint.pt"
 RETRAINED_WEIGHTS = "network.safetensors"
 
 

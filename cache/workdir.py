@@ -13,14 +13,14 @@ from typing import Any
 from brdro_pipe.cache.atomic import PARTIAL, write_json
 from brdro_pipe.cache.fingerprint import MISSING, WORKDIR_MARK, Digests, fingerprint
 from brdro_pipe.cache.formats import FORMAT_VERSION, check_format
+from brdro_pipe.cache.layout import BACKBONE, CHECKPOINT
 from brdro_pipe.configs.errors import UserError, unknown
 
 RECORD, STARTED, INPUTS, USED = "result.json", "started.json", "inputs.json", "used.json"
-CHECKPOINT = "checkpoint.pt"
 RESULT_NAME = re.compile(r"(extract|import|adversary|head|retrain)-[0-9a-f]{12}")
 # Every name that a stage writes in a result's folder. Anything else there is the user's.
 OWN_FILE = re.compile(
-    r"(result|started|inputs|used|network|schema)\.json|checkpoint\.pt|model\.h5|network\.safetensors"
+    r"(result|started|inputs|used|network|schema|trials|history)\.json|checkpoint\.pt|model\.h5|network\.safetensors"
     rf"|epoch-\d+\.(h5|safetensors)|backbone/[^/]+|\..*{PARTIAL}"
 )
 
@@ -30,9 +30,9 @@ class Record:
     id: str
     request: str  # the fingerprint of the settings and upstream results; `id` adds the input files' content
     settings: dict[str, Any]
-    command: list[str]
+    command: str
     upstream: list[str]  # the extraction first
-    content: str  # the fingerprint of the input files
+    reads: dict[str, str]  # the digest of each upstream file that was read, by its path in the work folder
     started: float
     output: dict[str, Any] | None = None  # what the command prints; None until finished
     files: dict[str, str] = field(default_factory=dict)  # the digest of each file written
@@ -65,35 +65,42 @@ class Workdir:
     def records(self, *stages: str) -> list[Record]:
         """Finished and unfinished results, the most recently made or repeated last."""
         ids = [path.name for path in self.path.glob("*-*") if RESULT_NAME.fullmatch(path.name)]
-        read = (self._read(id) for id in ids if not stages or id.split("-")[0] in stages)
+        read = (self.find(id) for id in ids if not stages or id.split("-")[0] in stages)
         return sorted((record for record in read if record), key=self._last_used)
 
     def record(self, id: str, *stages: str) -> Record:
         """The result with that id, or with the only id that starts so."""
         records = self.records(*stages)
-        matches = [record for record in records if record.id.startswith(id)]
+        matches = [record for record in records if id and record.id.startswith(id)]
         if len(matches) != 1:
             raise unknown("result", id, [record.id for record in records])
         return matches[0]
 
-    def damaged(self, record: Record, names: list[str] | None = None) -> list[Path]:
+    def damaged(self, record: Record) -> list[Path]:
         """Those of a result's files that are no longer as they were written."""
-        names = [name for name in record.files if names is None or name in names]
+        names = list(record.files)
         paths = [self.folder(record.id) / name for name in names]
         now = self.digests.of(paths)
-        return [path for path, name, digest in zip(paths, names, now, strict=True) if digest != record.files[name]]
+        return [
+            path for path, name, digest in zip(paths, names, now, strict=True) if digest != record.files[name]
+        ]
 
     def inputs_state(self, record: Record) -> str:
         """Whether the files that a result was made from are `unchanged`, `changed` or `missing`."""
-        if record.upstream:
-            return "unchanged"
         try:
-            digests = self.digests.of(json.loads((self.folder(record.id) / INPUTS).read_bytes()))
+            before = self.inputs(record)
         except (FileNotFoundError, ValueError):
             return MISSING
-        if MISSING in digests:
-            return MISSING
-        return "unchanged" if fingerprint(digests) == record.content else "changed"
+        now = self.digests.of(before)
+        if any(
+            digest not in (earlier, MISSING) for digest, earlier in zip(now, before.values(), strict=True)
+        ):
+            return "changed"
+        return MISSING if MISSING in now else "unchanged"
+
+    def inputs(self, record: Record) -> dict[str, str]:
+        """The digest of each of the user's files that a result was made from, by path."""
+        return json.loads((self.folder(record.id) / INPUTS).read_bytes())
 
     @contextmanager
     def lock(self, id: str, on_wait: Callable[[], None]) -> Iterator[None]:
@@ -112,19 +119,35 @@ class Workdir:
         finally:
             lock.release()
 
-    def start(self, record: Record, inputs: list[Path]) -> None:
+    def is_locked(self, id: str) -> bool:
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self.path / WORKDIR_MARK / f"{id}.lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def start(self, record: Record, inputs: dict[str, str]) -> None:
         """Call under the lock. Keeps what a killed run finished, and drops what it left half written."""
-        folder = self.folder(record.id)
+        folder, earlier = self.folder(record.id), self.find(record.id)
+        # Without its record, nothing shows that a once finished result's files are whole.
+        spoilt = self.damaged(earlier) if earlier else self.own_files(record.id)
         for path in self.own_files(record.id):
-            if path.name.endswith(PARTIAL) or path.name == RECORD:
+            if path.name.endswith(PARTIAL) or (path in spoilt and path.name != RECORD):
                 path.unlink()
-        if not record.upstream:
-            write_json(folder / INPUTS, [str(path) for path in inputs])
+        (folder / RECORD).unlink(missing_ok=True)
+        self.note_inputs(record.id, inputs)
         write_json(folder / STARTED, asdict(record))
+
+    def note_inputs(self, id: str, inputs: dict[str, str]) -> None:
+        write_json(self.folder(id) / INPUTS, inputs)
 
     def finish(self, record: Record) -> None:
         folder = self.folder(record.id)
-        written = [path for path in self.own_files(record.id) if path.name not in (STARTED, INPUTS, USED, CHECKPOINT)]
+        written = [
+            path for path in self.own_files(record.id) if path.name not in (STARTED, INPUTS, USED, CHECKPOINT)
+        ]
         names = [path.relative_to(folder).as_posix() for path in written]
         record.files = dict(zip(names, self.digests.of(written), strict=True))
         write_json(folder / RECORD, asdict(record) | {"checksum": fingerprint(asdict(record))})
@@ -141,15 +164,22 @@ class Workdir:
         files = (path for path in sorted(folder.rglob("*")) if path.is_file())
         return [path for path in files if OWN_FILE.fullmatch(path.relative_to(folder).as_posix())]
 
+    def size(self, id: str) -> int:
+        total = 0
+        for path in self.own_files(id):
+            with suppress(FileNotFoundError):  # a running stage renames its files
+                total += path.stat().st_size
+        return total
+
     def remove(self, id: str) -> None:
         """Call under the lock. The record goes first, so that half a result never counts as finished."""
         for path in sorted(self.own_files(id), key=lambda path: path.name != RECORD):
             path.unlink()
-        for folder in (self.folder(id) / "backbone", self.folder(id)):
+        for folder in (self.folder(id) / BACKBONE, self.folder(id)):
             with suppress(OSError):  # it stays if it holds the user's files
                 folder.rmdir()
 
-    def _read(self, id: str) -> Record | None:
+    def find(self, id: str) -> Record | None:
         # The record is looked for twice, since another process may finish between the first two looks.
         for path in (self.folder(id) / name for name in (RECORD, STARTED, RECORD)):
             try:

@@ -11,6 +11,14 @@ class UserError(ValueError):
         super().__init__(f"{cause} {remedy}".strip())
 
 
+class Lacking(UserError):
+    """A method cannot run on this data. Other methods of the same command still do."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "Give attributes with the data, or choose another method.")
+        self.cause = cause
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped column, setting or method, with the nearest real name."""
     names = {option.casefold(): option for option in known}

@@ -3,6 +3,7 @@
 import math
 import os
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ SECTIONS: dict[str, type[Section]] = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
 Layer = dict[str, Any]
+Config = Path | str | Layer | None  # a TOML file, or its content
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -30,9 +32,9 @@ def read_toml(path: Path | str) -> Layer:
         raise UserError(f"Cannot read {path}: {error}.", "Give the path of a TOML file.") from error
 
 
-def user_layer(config: Path | str | None, options: dict[str, Any]) -> Layer:
-    """The config file under the options. An option is any setting's bare name; None leaves it unset."""
-    homes = {name: section for section, model in SECTIONS.items() for name in model.model_fields}
+def user_layer(config: Config, options: dict[str, Any], sections: Iterable[str] = SECTIONS) -> Layer:
+    """The config under the options. An option is the bare name of a setting in `sections`; None is unset."""
+    homes = {name: section for section in sections for name in SECTIONS[section].model_fields}
     layer: Layer = {}
     for name, value in options.items():
         if value is None:
@@ -40,17 +42,21 @@ def user_layer(config: Path | str | None, options: dict[str, Any]) -> Layer:
         if name in ("seed", "methods"):
             layer[name] = value
         elif name in homes:
+            value = os.fspath(value) if isinstance(value, Path) else value
             layer.setdefault(homes[name], {})[name] = value
         else:
             raise unknown("setting", name, ["seed", "methods", *homes])
-    layer = merged(read_toml(config) if config else {}, layer)
+    layer = merged(read_toml(config) if isinstance(config, Path | str) else config or {}, layer)
     for section, name, parse in [
         ("adversary", "beta", parse_betas),
         *(("data", name, split_names) for name in ("attributes", "text", "exclude")),
     ]:
         if isinstance(layer.get(section), dict) and name in layer[section]:
             layer[section][name] = parse(layer[section][name])
-    validated(Settings, layer)
+    # Paths are made absolute, so that later stages find the files from any folder.
+    backbone = Path(validated(Settings, layer).train.backbone).expanduser()
+    if "backbone" in layer.get("train", {}) and (backbone / "config.json").is_file():
+        layer["train"]["backbone"] = str(backbone.resolve())
     return layer
 
 
@@ -74,7 +80,9 @@ def located(data: DataSettings) -> DataSettings:
     """With absolute paths, so that later stages find the data from any folder."""
     root = (data.root or Path(os.environ.get("BRDRO_DATA", "data"))) if data.dataset else None
     paths = {"root": root, "data": data.data}
-    return data.model_copy(update={name: path and path.expanduser().resolve() for name, path in paths.items()})
+    return data.model_copy(
+        update={name: path and path.expanduser().resolve() for name, path in paths.items()}
+    )
 
 
 def merged(*layers: Layer) -> Layer:
@@ -82,7 +90,9 @@ def merged(*layers: Layer) -> Layer:
     for layer in layers:
         for name, value in layer.items():
             below = result.get(name)
-            result[name] = merged(below if isinstance(below, dict) else {}, value) if isinstance(value, dict) else value
+            result[name] = (
+                merged(below if isinstance(below, dict) else {}, value) if isinstance(value, dict) else value
+            )
     return result
 
 
@@ -113,7 +123,9 @@ def parse_betas(betas: Any) -> Any:
         first, last, count = betas.split(":")
         low, high, steps = math.log(float(first)), math.log(float(last)), int(count)
     except ValueError:
-        raise UserError(f"Cannot read β from {betas!r}.", "Write 0.1, 0.01,0.1 or 1e-3:10:16, all above 0.") from None
+        raise UserError(
+            f"Cannot read β from {betas!r}.", "Write 0.1, 0.01,0.1 or 1e-3:10:16, all above 0."
+        ) from None
     if not 1 <= steps <= MAX_TRIALS:
         raise UserError(f"{betas!r} asks for {steps:,} values of β.", f"Ask for 1 to {MAX_TRIALS:,}.")
     return [float(f"{math.exp(low + (high - low) * step / max(1, steps - 1)):.6g}") for step in range(steps)]

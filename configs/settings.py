@@ -9,6 +9,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Kind = Literal["vib", "l2", "l1", "kernel"]
+Precision = Literal["auto", "fp32", "bf16"]
 # Values that replace a method's default grid, by parameter name.
 Grid = dict[str, list[float]]
 
@@ -49,7 +50,7 @@ class TrainSettings(Section):
     schedule: Literal["constant", "cosine", "linear", "exponential"] = "constant"
     lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.96  # each epoch, when exponential
     clip: Positive | None = None
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Precision = "auto"
     compile: bool = False  # pays only in long runs: compiling takes a minute or more
     hidden: list[Count] = [128, 64]  # the widths of `mlp`
     augment: bool = False
@@ -80,6 +81,10 @@ class AdversarySettings(Section):
     grid: Grid = {}
 
 
+class RetrainSettings(Section):
+    start: Literal["pretrained", "repaired"] = "pretrained"  # or stage one's network, under stage two's head
+
+
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     data: DataSettings = Field(default_factory=DataSettings)
@@ -87,4 +92,5 @@ class Settings(Section):
     extract: ExtractSettings = Field(default_factory=ExtractSettings)
     selection: SelectionSettings = Field(default_factory=SelectionSettings)
     adversary: AdversarySettings = Field(default_factory=AdversarySettings)
+    retrain: RetrainSettings = Field(default_factory=RetrainSettings)
     methods: dict[str, Grid] = {}  # by method name

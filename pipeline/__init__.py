@@ -1,1 +1,42 @@
 """Find the groups that a classifier fails on, and repair it with Bitrate-Constrained DRO."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from brdro_pipe.applying import evaluate, predict
+    from brdro_pipe.configs.errors import UserError
+    from brdro_pipe.loading import load_result, load_snapshot
+    from brdro_pipe.steps import adversary, extract, head, import_features, retrain, run
+    from brdro_pipe.upkeep import clean, status
+
+# Names are imported on first use, so that the command line starts without torch.
+_MODULES = {
+    "applying": ["evaluate", "predict"],
+    "configs.errors": ["UserError"],
+    "loading": ["load_result", "load_snapshot"],
+    "steps": ["adversary", "extract", "head", "import_features", "retrain", "run"],
+    "upkeep": ["clean", "status"],
+}
+__all__ = [
+    "UserError",
+    "adversary",
+    "clean",
+    "evaluate",
+    "extract",
+    "head",
+    "import_features",
+    "load_result",
+    "load_snapshot",
+    "predict",
+    "retrain",
+    "run",
+    "status",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,12 @@ BLOCK_VALUES = 2**23
 GroupsUsed = Literal["none", "selection", "validation", "training"]
 
 
+def row_blocks(array: np.ndarray) -> Iterator[np.ndarray]:
+    """All rows in order, a few megabytes at a time."""
+    step = max(1, BLOCK_VALUES // array.shape[1])
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
 class Features:
     """Some rows of a feature array that may be memory-mapped, and larger than memory."""
 

@@ -6,10 +6,10 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from brdro_pipe.configs.errors import unknown
-from brdro_pipe.configs.settings import Grid
+from brdro_pipe.configs.settings import Grid, Kind
 from brdro_pipe.stages.methods import baselines
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from brdro_pipe.stages.methods.problem import Outcome, Problem
     from brdro_pipe.stages.methods.weighter import Weighter
+
+LIVE_ADVERSARIES: dict[str, Kind] = {f"brdro-{kind}": kind for kind in get_args(Kind)}
 
 
 @dataclass(frozen=True)

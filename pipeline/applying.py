@@ -1,0 +1,70 @@
+"""What is done with a finished model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from brdro_pipe.cache.workdir import Record
+from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.layers import split_names
+from brdro_pipe.configs.settings import Precision
+from brdro_pipe.graph import DEFAULT_WORKDIR, Graph, Reply, result_of, timed
+from brdro_pipe.loading import open_model
+from brdro_pipe.stages.job import Machine
+
+
+@timed
+def predict(
+    inputs: Path | str,
+    out: Path | str,
+    *,
+    workdir: Path | str = DEFAULT_WORKDIR,
+    model: str | None = None,
+    precision: Precision = "fp32",
+    device: str | None = None,
+    workers: int | None = None,
+) -> Reply:
+    """Writes a CSV file with a row for each input: its id, `prediction` and the class probabilities."""
+    graph, source, target = Graph(workdir), Path(inputs).expanduser(), Path(out).expanduser()
+    record, saved = open_model(graph, model)
+    refuse_overwriting(graph, record, target, source)
+
+    from brdro_pipe.stages.predict import write_predictions
+
+    rows = write_predictions(saved, source, target, precision, Machine(device, workers))
+    return {"model": record.id, "method": result_of(record)["method"], "rows": rows, "out": str(target)}
+
+
+@timed
+def evaluate(
+    inputs: Path | str,
+    *,
+    workdir: Path | str = DEFAULT_WORKDIR,
+    model: str | None = None,
+    label: str | None = None,
+    attributes: str | Sequence[str] | None = None,
+    precision: Precision = "fp32",
+    device: str | None = None,
+    workers: int | None = None,
+) -> Reply:
+    """Scores a model by group on new labelled rows. The columns are those it was trained with, unless given."""
+    record, saved = open_model(Graph(workdir), model)
+
+    from brdro_pipe.stages.evaluate import score_new_rows
+
+    columns = None if attributes is None else list(split_names(attributes))
+    scores = score_new_rows(
+        saved, Path(inputs).expanduser(), label, columns, precision, Machine(device, workers)
+    )
+    return {"model": record.id, "method": result_of(record)["method"]} | scores
+
+
+def refuse_overwriting(graph: Graph, record: Record, target: Path, *inputs: Path) -> None:
+    """An output file must not take the place of the user's data, or of a stored result."""
+    if target.is_dir():
+        raise UserError(f"{target} is a folder.", "Give --out the name of a file.")
+    used = [*inputs, *map(Path, graph.inputs(graph.record(record.source)))]
+    stored = (path for each in graph.records() for path in graph.own_files(each.id))
+    if target.exists() and any(path.exists() and target.samefile(path) for path in [*used, *stored]):
+        raise UserError(
+            f"{target} holds data that this model reads or was made from.", "Give --out another name."
+        )

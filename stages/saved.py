@@ -1,0 +1,77 @@
+"""A finished model, as the files that it is made of."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from brdro_pipe.cache.hdf5 import read_arrays
+from brdro_pipe.cache.rows import VAL, Rows
+from brdro_pipe.cache.snapshot import read_snapshot
+from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.settings import Precision, Settings
+from brdro_pipe.stages.data.images import check_images
+from brdro_pipe.stages.data.types import Images, Inputs, Vectors
+from brdro_pipe.stages.job import Machine
+from brdro_pipe.stages.methods.problem import Features, Head
+from brdro_pipe.stages.methods.selection import choose
+from brdro_pipe.stages.posing import selection_groups
+from brdro_pipe.stages.training.hardware import Hardware
+from brdro_pipe.stages.training.inference import logits_of
+from brdro_pipe.stages.training.networks.base import Network
+from brdro_pipe.stages.training.networks.factory import restore_network
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    snapshot: Path  # of the rows that it was made from
+    schema: Path
+    weights: Path | None  # the network's, beside its description; None for imported features
+    model: Path | None  # the head and the row weights; None for stage one's plain model
+
+    def rows(self) -> Rows:
+        return read_snapshot(self.snapshot).rows
+
+    def read_schema(self) -> dict[str, Any]:
+        return json.loads(self.schema.read_bytes())
+
+    def head(self) -> Head:
+        arrays = read_arrays(self.model) if self.model else vars(read_snapshot(self.snapshot))
+        return Head(torch.from_numpy(arrays["head_weight"]), torch.from_numpy(arrays["head_bias"]))
+
+    def network(self) -> Network:
+        assert self.weights
+        network, head = restore_network(self.weights.parent, self.weights), self.head()
+        network.set_head(head.weight, head.bias)
+        return network
+
+    def logits(self, inputs: Inputs, count: int, precision: Precision, machine: Machine) -> np.ndarray:
+        hardware = Hardware.find(machine.device, machine.workers)
+        if self.weights is None:
+            head = self.head()
+            if not isinstance(inputs, Vectors) or inputs.values.shape[1] != head.weight.shape[1]:
+                raise UserError(
+                    f"This model reads {head.weight.shape[1]:,} features a row.", "Give it the same kind."
+                )
+            return head.logits(Features(inputs.values)).numpy()
+        if isinstance(inputs, Images):
+            check_images(inputs)
+        network = self.network().to(hardware.device)
+        network.settings = network.settings.model_copy(update={"precision": precision})
+        return logits_of(network, network.feed(inputs), np.arange(count), hardware, "Predicting")
+
+
+def best_by_validation(snapshot: Path, models: list[Path], settings: Settings) -> int:
+    """Compares models as they stand. Without attributes, the newest found groups judge them all."""
+    rows, logits, found = read_snapshot(snapshot).rows, [], None
+    for path in models:
+        arrays = {name: torch.from_numpy(array) for name, array in read_arrays(path).items()}
+        logits.append(arrays.get("val_unseen_logits", arrays["val_logits"]))
+        if "adversary_score" in arrays:
+            found = arrays.get("val_found_group", found)
+    rule = settings.selection.model_copy(update={"offsets": False})
+    labels = torch.from_numpy(rows.labels[rows.of(VAL)])
+    return choose(torch.stack(logits), labels, selection_groups(rows, settings), rule, found).best

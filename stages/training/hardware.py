@@ -1,0 +1,47 @@
+"""Chooses the device, the precision and the number of loading processes."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.launch import world_size
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    workers: int  # processes that decode inputs while the network computes
+
+    @classmethod
+    def find(cls, device: str | None = None, workers: int | None = None) -> "Hardware":
+        chosen = find_device(device)
+        cores = max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        if workers is None:
+            # On a CPU the network is the slow part, and needs the cores itself.
+            workers = min(cores, 14) if chosen.type == "cuda" else max(1, torch.get_num_threads() // 6)
+        return cls(chosen, workers)
+
+    @property
+    def fast_bf16(self) -> bool:
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        # Without these instructions bf16 is emulated, and many times slower than fp32.
+        capabilities = torch.cpu.get_capabilities()
+        return bool(capabilities.get("amx_bf16") or capabilities.get("avx512_bf16"))
+
+
+def find_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and world_size() > 1:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
+    known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    name = "cuda:0" if name == "cuda" and len(known) > 1 else name
+    if name not in known:
+        raise UserError(f"This machine has no device {name!r}.", f"Give --device one of: {', '.join(known)}.")
+    device = torch.device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
