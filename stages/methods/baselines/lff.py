@@ -1,4 +1,4 @@
-"""LfF (Nam et al., 2020): a helper model leans on easy rows, and the result on those the helper finds hard."""
+"""LfF (Nam et al., 2020): a biased model leans on easy rows, and the result on those that it finds hard."""
 
 import torch
 from torch import nn
@@ -45,8 +45,8 @@ class Lff(Weighter):
         )
         relative = (running / largest.index_select(0, batch.labels)).T
         result = relative[1::2] / (relative[0::2] + relative[1::2] + 1e-8)
-        helper = self.q * (-self.q * batch.losses[1::2]).exp()
-        return torch.stack([result, helper], 1).flatten(0, 1) / len(slots)
+        biased = self.q * (-self.q * batch.losses[1::2]).exp()
+        return torch.stack([result, biased], 1).flatten(0, 1) / len(slots)
 
 
 def fit(problem: Problem, grid: Grid) -> Outcome:
