@@ -30,8 +30,9 @@ class Categories:
 
 
 def fold(name: str) -> str:
-    """The same for spellings that differ in letter case, spacing, Unicode form or a trailing `.0`."""
-    return _WHOLE_WITH_POINT.sub(r"\1", " ".join(unicodedata.normalize("NFC", name).casefold().split()))
+    """The same for spellings that differ in letter case, spacing, Unicode form, or a final `.` or `.0`."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return _WHOLE_WITH_POINT.sub(r"\1", plain).removesuffix(".") or plain
 
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[str]]:

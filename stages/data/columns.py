@@ -1,11 +1,11 @@
 """Decides which of a table's columns are numbers, which are categories, and which are no input."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from brdro_pipe.stages.data.categories import categorise
 from brdro_pipe.stages.data.numbers import NumberReader
 from brdro_pipe.stages.data.schema import CATEGORY, NUMBER
 from brdro_pipe.stages.data.tables import Cells, as_text, is_nested
@@ -25,23 +25,24 @@ def column_kinds(cells: Cells, columns: list[str], positions: np.ndarray) -> dic
     return {column: _kind(reader, column, positions, stride) for column in columns}
 
 
-def read_inputs(cells: Cells, kinds: dict[str, str]) -> tuple[Table, list[str]]:
-    """The columns under the names in `kinds`, and notes on how they were read."""
-    reader, columns, notes = NumberReader(cells), dict[str, np.ndarray | pd.Series](), []
+def read_inputs(cells: Cells, kinds: dict[str, str]) -> Table:
+    """The columns, under the names in `kinds`."""
+    reader, columns = NumberReader(cells), dict[str, Any]()
     for name, kind in kinds.items():
         if kind == NUMBER:
             columns[name] = reader.read(cells.column(name))
         else:
-            found = categorise(cells.frame[cells.column(name)])
-            columns[name] = found.as_text()
-            notes += found.notes(name)
-    return Table(pd.DataFrame(columns)), notes
+            text = as_text(cells.flat(name))
+            columns[name] = text.mask(text == "").array
+    return Table(pd.DataFrame(columns))
 
 
 def _kind(reader: NumberReader, column: str, positions: np.ndarray, stride: int) -> str:
     cells = reader.cells.frame[column]
     if is_nested(cells):
-        return "lists"
+        return "lists or bytes"
+    if pd.api.types.is_bool_dtype(cells):
+        return CATEGORY
     text = as_text(cells.iloc[positions[::stride]])
     if stride > 1 and (text != "").sum() < SAMPLE_ROWS / 10:  # a sparse column: the sample says too little
         stride, text = 1, as_text(cells.iloc[positions])
@@ -54,9 +55,10 @@ def _kind(reader: NumberReader, column: str, positions: np.ndarray, stride: int)
     known = numbers.values[np.isfinite(numbers.values)]
     unreadable = numbers.unreadable.sum()
     # A few stray cells among many numbers are mistakes, which reading will name. `0, 1, 2, 3+` are names.
-    has_strays = values > FEW_VALUES and unreadable <= max(1, len(text) / 20)
+    has_fractions = (known % 1).any()
+    has_strays = values > FEW_VALUES and unreadable <= max(1, len(text) / (2 if has_fractions else 20))
     if len(known) and (not unreadable or has_strays):
-        if (known % 1).any() or pd.api.types.is_bool_dtype(cells):
+        if has_fractions:
             return NUMBER
         if _is_row_number(known, len(positions)):
             return "an id"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xxhash
 
+from brdro_pipe.stages.data.categories import categorise
 from brdro_pipe.stages.data.types import Images, Table, Texts, Vectors
 
 
@@ -15,10 +16,7 @@ def duplicate_keys(inputs: Table | Texts | Images | Vectors) -> np.ndarray:
     """A number for each row, equal for duplicates."""
     match inputs:
         case Table(frame):
-            # Where every combination of values is bound to recur, equal rows are different observations.
-            if 4 * math.prod(max(1, count) for count in frame.head(10_000).nunique()) <= len(frame):
-                return np.arange(len(frame))
-            return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+            return _table_keys(frame)
         case Texts(columns):
             keys = (_key("\0".join(texts).lower().encode()) for texts in zip(*columns, strict=True))
         case Images(list() as paths):
@@ -27,6 +25,14 @@ def duplicate_keys(inputs: Table | Texts | Images | Vectors) -> np.ndarray:
         case Images(np.ndarray() as values) | Vectors(values):
             keys = (_key(row.tobytes()) for row in values)
     return np.fromiter(keys, np.uint64)
+
+
+def _table_keys(frame: pd.DataFrame) -> np.ndarray:
+    frame = frame.assign(**{name: categorise(frame[name]).codes for name in frame.select_dtypes("str")})
+    # Where every combination of values is bound to recur, equal rows are different observations.
+    if 4 * math.prod(frame.nunique(dropna=False).tolist()) <= len(frame):
+        return np.arange(len(frame))
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
 def _key(content: bytes) -> int:

@@ -153,10 +153,9 @@ def _embedding_column(frame: pd.DataFrame) -> str:
 
 
 def _matrix(cells: pd.Series) -> np.ndarray:
-    lists = pa.chunked_array(pa.array(cells)).combine_chunks()
-    lengths = (
-        lists.value_lengths().fill_null(-1).to_numpy() if hasattr(lists, "value_lengths") else np.array([-1])
-    )
+    lists = pa.table({"lists": cells})["lists"].combine_chunks()
+    is_list = isinstance(lists, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    lengths = lists.value_lengths().fill_null(-1).to_numpy() if is_list else np.array([-1])
     if lengths.min() < 0 or lengths.min() != lengths.max():
         raise UserError(
             f"The lists in {cells.name!r} are missing or differ in length.", "Give every row the same number."
@@ -181,8 +180,8 @@ def _checked(features: np.ndarray, path: Path) -> np.ndarray:
             finite = np.isfinite(features[start : start + step].astype(np.float32, copy=False)).all(axis=1)
         if not finite.all():
             raise UserError(
-                f"Row {start + finite.argmin():,} (from 0) of the features in {path} holds NaN, infinity or a "
-                "number too large for float32.",
+                f"Row {start + finite.argmin():,} (from 0) of the features in {path} holds NaN, infinity "
+                "or a number too large for float32.",
                 "Recompute such rows, or remove them.",
             )
     return features

@@ -71,7 +71,7 @@ def read_split(cells: pd.Series) -> np.ndarray:
     split = np.array([known.get(fold(value), UNKNOWN) for value in values], np.int8)[codes]
     if len(wrong := np.flatnonzero(split == UNKNOWN)):
         raise UserError(
-            f"{cells.name!r} is {values[codes[wrong[0]]]!r} in row {cells.index[wrong[0]] + 1:,}, which is no split.",
+            f"Row {cells.index[wrong[0]] + 1:,} has the split {values[codes[wrong[0]]]!r} in {cells.name!r}.",
             "Write train, val or test (or 0, 1 or 2) in every row.",
         )
     return split

@@ -34,7 +34,7 @@ class NumberReader:
         self.cells = cells
 
     def parse(self, column: str, positions: np.ndarray | slice = slice(None)) -> Numbers:
-        cells = self.cells.frame[column].iloc[positions]
+        cells = self.cells.flat(column).iloc[positions]
         if pd.api.types.is_numeric_dtype(cells):
             values = cells.to_numpy(np.float64, na_value=np.nan)
             return Numbers(values, np.isinf(values))
@@ -47,19 +47,18 @@ class NumberReader:
         missing = text.str.lower().isin(MISSING).to_numpy()
         fits = _fits(text)
         mark = _shown_mark(fits) or self._file_mark or self._default_mark(column, text, fits)
-        plain = (
-            text.where(fits[mark]).str.replace(f"[{_GROUPING[mark]}]", "", regex=True).str.replace(",", ".")
-        )
-        values = _to_floats(plain)
+        plain = text.where(fits[mark]).str.replace(f"[{_GROUPING[mark]}]", "", regex=True)
+        values = _to_floats(plain.str.replace(",", "."))
         return Numbers(values[codes], (~np.isfinite(values) & ~missing)[codes])
 
     def read(self, column: str) -> np.ndarray:
         """Refuses a cell that is neither a finite number nor missing."""
         numbers = self.parse(column)
         if len(wrong := np.flatnonzero(numbers.unreadable)):
+            cells = self.cells.frame[column].iloc[wrong]
             raise UserError(
-                f"The column {column!r} holds numbers, but row {wrong[0] + 1:,} of {self.cells.path} has "
-                f"{str(self.cells.frame[column].iloc[wrong[0]])[:80]!r} ({len(wrong):,} such cell(s) in all).",
+                f"The column {column!r} holds numbers, but row {cells.index[0] + 1:,} of {self.cells.path} "
+                f"has {str(cells.iloc[0])[:80]!r} ({len(cells):,} such cell(s) in all).",
                 "Correct or empty those cells, or leave the column out with `extract --exclude`.",
             )
         return numbers.values

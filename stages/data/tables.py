@@ -12,6 +12,7 @@ from pathlib import Path
 import charset_normalizer
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -23,8 +24,10 @@ OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".pt", ".h5
 # Among more candidates, short Western files are taken for Cyrillic or Japanese.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 SEPARATORS = ["\t", ";", "|", ","]  # a header with two of them is split at the earlier
+ONE_COLUMN = "\x1f"  # a separator that text never holds
 HEADER_LINES = 50
 BLOCK_BYTES = 2**24  # a row must fit in one
+_CONSTANTS = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class Cells:
         if (found := self.find(name)) is None:
             raise unknown("column", name, self.frame.columns)
         return found
+
+    def flat(self, name: str) -> pd.Series:
+        if is_nested(cells := self.frame[self.column(name)]):
+            raise UserError(f"The column {name!r} holds lists or bytes.", "Give it one value in each row.")
+        return cells
 
 
 def read_cells(path: Path, wanted: Sequence[str]) -> Cells:
@@ -82,7 +90,11 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 
 def is_nested(cells: pd.Series) -> bool:
-    return isinstance(cells.dtype, pd.ArrowDtype) and pa.types.is_nested(cells.dtype.pyarrow_dtype)
+    """Whether a cell holds more than one number or text: a list, a record or raw bytes."""
+    if not isinstance(cells.dtype, pd.ArrowDtype):
+        return False
+    kind = cells.dtype.pyarrow_dtype
+    return pa.types.is_nested(kind) or "binary" in str(kind)
 
 
 def _column_key(name: str) -> str:
@@ -91,8 +103,11 @@ def _column_key(name: str) -> str:
 
 def _as_utf8(path: Path) -> tuple[bytes, list[str]]:
     with pa.input_stream(path) as file:
-        # The threshold is lifted since a table of symbols is no sign of a wrong encoding.
-        match = charset_normalizer.from_bytes(file.read(), cp_isolation=ENCODINGS, threshold=100).best()
+        # The library also ranks matches by how much they look like prose, which says nothing of a table.
+        matches = charset_normalizer.from_bytes(
+            file.read(), cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
+        )
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if match is None:
         raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
     note = "The file is not UTF-8, and is read as Windows-1252. If letters look wrong, save it as UTF-8."
@@ -100,7 +115,7 @@ def _as_utf8(path: Path) -> tuple[bytes, list[str]]:
 
 
 def _json_cells(path: Path, content: bytes) -> Cells:
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_CONSTANTS.get).decode
     is_array = content.lstrip().startswith(b"[")
     records = decode(content.decode()) if is_array else []
     for number, line in enumerate([] if is_array else content.splitlines(), 1):
@@ -121,14 +136,17 @@ def _delimited_cells(path: Path, content: bytes, wanted: Sequence[str]) -> Cells
     keys = {_column_key(name) for name in wanted}
     lines = [_split_line(line.decode(errors="ignore")) for line in head]
 
-    def likeness(number: int) -> tuple[int, bool, int]:
-        fields = lines[number][0]
+    shapes = Counter((len(fields), separator) for fields, separator in lines if any(fields))
+
+    def likeness(number: int) -> tuple[int, int, int]:
+        """Without a wanted name, the header is the first filled line that is shaped like most."""
+        fields, separator = lines[number]
         named = len(keys & {_column_key(name) for name in fields})
-        return named, any(fields), len(fields) if named else min(2, sum(map(bool, fields)))
+        return named, len(fields) if named else shapes[len(fields), separator], min(2, sum(map(bool, fields)))
 
     header = max(range(len(lines)), key=likeness)
     fields, separator = lines[header]
-    table = _parse(content[sum(map(len, head[: header + 1])) :], _column_names(fields), separator)
+    table = _parse(content[sum(map(len, head[: header + 1])) :], _column_names(fields or [""]), separator)
     frame = table.to_pandas()
     if separator and f"{separator} ".encode() in head[header]:  # quotes after a space are left in the cell
         frame = frame.apply(lambda cells: cells.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
@@ -142,12 +160,14 @@ def _delimited_cells(path: Path, content: bytes, wanted: Sequence[str]) -> Cells
 def _split_line(line: str) -> tuple[list[str], str | None]:
     sniffer = csv.Sniffer()
     sniffer.preferred = SEPARATORS
-    line = line[: csv.field_size_limit()]
     try:
-        separator = sniffer.sniff(re.sub(r'"[^"]*"|\'', "x", line), "".join(SEPARATORS)).delimiter
+        separator = sniffer.sniff(re.sub(r'"[^"]*"|["\']', "x", line), "".join(SEPARATORS)).delimiter
     except csv.Error:
         separator = None  # one column
-    fields = next(csv.reader([line], delimiter=separator or ",", skipinitialspace=True), [])
+    try:
+        fields = next(csv.reader([line], delimiter=separator or ONE_COLUMN, skipinitialspace=True), [])
+    except csv.Error:
+        fields = []  # too long a cell for a header
     return [name.strip() for name in fields], separator
 
 
@@ -158,7 +178,7 @@ def _parse(body: bytes, names: list[str], separator: str | None) -> pa.Table:
         pa.BufferReader(body + f"\n{last_row}\n".encode()),
         pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
         pyarrow.csv.ParseOptions(
-            delimiter=separator or "\x1f",
+            delimiter=separator or ONE_COLUMN,
             newlines_in_values=True,
             invalid_row_handler=lambda row: (
                 "error" if row.text.strip(f" \t\x1a{separator or ''}") else "skip"
@@ -180,15 +200,27 @@ def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _to_frame(table: pa.Table) -> pd.DataFrame:
     """Keeps Arrow's types, in which whole numbers stay whole beside missing ones."""
-    columns = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        for column in table.columns
-    ]
+    columns = [_plain(column) for column in table.columns]
     return pa.table(columns, _column_names(table.column_names)).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _plain(column.cast(kind.value_type))
+    if pa.types.is_float16(kind):
+        return _plain(column.cast(pa.float32()))
+    if pa.types.is_floating(kind):
+        return pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_duration(kind):
+        return column.cast(pa.int64())
+    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return column.cast(pa.string())
+    return column
 
 
 def _column_names(header: list[str]) -> list[str]:
     names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(header)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UserError(f"Two columns are named {twice[0]!r}.", "Put a header of distinct names on top.")
-    return names or ["Unnamed: 0"]
+    return names

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from brdro_pipe.cache.rows import TRAIN
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.limits import MAX_TEXT_CHARACTERS
 from brdro_pipe.configs.settings import DataSettings
-from brdro_pipe.stages.data.categories import distinct, fold
+from brdro_pipe.stages.data.categories import categorise, distinct, fold
 from brdro_pipe.stages.data.columns import FREE_TEXT, column_kinds, read_inputs
 from brdro_pipe.stages.data.duplicates import duplicate_keys
 from brdro_pipe.stages.data.images import SUFFIXES
@@ -47,9 +46,9 @@ def table_inputs(
     """The rows' ids, their inputs, and notes."""
     ids = row_numbers(cells.frame.index[-1] + 1)[cells.frame.index]
     if schema["kind"] == "table":
-        return ids, *read_inputs(cells, schema["columns"])
+        return ids, read_inputs(cells, schema["columns"]), []
     if schema["kind"] == "text":
-        return ids, Texts([_texts(cells, cells.column(name)) for name in schema["text"]]), []
+        return ids, Texts([_texts(cells, name) for name in schema["text"]]), []
     column = (
         cells.find(schema["image"] or "") or _image_column(cells) or cells.column(schema["image"] or "image")
     )
@@ -63,7 +62,7 @@ def table_inputs(
 
 def labelled_only(cells: Cells, label: str) -> Cells:
     """Rows keep their numbers."""
-    codes, values = distinct(_flat(cells, label))
+    codes, values = distinct(cells.flat(label))
     labelled = np.array([bool(value) for value in values])[codes]
     if not labelled.any():
         raise UserError(f"The column {label!r} is empty.", "Name the column of classes with --label.")
@@ -74,13 +73,7 @@ def labelled_only(cells: Cells, label: str) -> Cells:
 
 
 def annotate(cells: Cells, ids: np.ndarray, label: str, attributes: list[str]) -> Annotations:
-    return Annotations(ids, _flat(cells, label), [_flat(cells, name) for name in attributes])
-
-
-def _flat(cells: Cells, column: str) -> pd.Series:
-    if is_nested(cells.frame[column]):
-        raise UserError(f"The column {column!r} holds lists.", "Choose one with a single value in each row.")
-    return cells.frame[column]
+    return Annotations(ids, cells.flat(label), [cells.flat(name) for name in attributes])
 
 
 def _with_real_names(settings: DataSettings, cells: Cells) -> DataSettings:
@@ -101,7 +94,7 @@ def _with_real_names(settings: DataSettings, cells: Cells) -> DataSettings:
         )
     column = cells.find("split")
     if roles.split is None and column and column not in used + roles.exclude:
-        values = {fold(value) for value in distinct(_flat(cells, column))[1]} - {""}
+        values = {fold(value) for value in distinct(cells.flat(column))[1]} - {""}
         if values & SPLIT_WORDS.keys():
             cells.notes.append(f"The column {column!r} gives the splits. Use --exclude to pass over it.")
             return roles.model_copy(update={"split": column})
@@ -134,13 +127,15 @@ def _understand(
     ]
     if image := _image_column(cells):
         notes += [f"To train on the images in {image!r}, add --image {image}."]
+    for name in (name for name, kind in columns.items() if kind == CATEGORY):
+        notes += categorise(cells.frame[name]).notes(name)
     if not columns:
         raise UserError(f"No column of {cells.path} can be an input.", " ".join(notes) or "Add some.")
     return make_schema("table", roles.label, roles.attributes, columns=columns), notes
 
 
 def _texts(cells: Cells, column: str) -> list[str]:
-    texts = as_text(_flat(cells, column))
+    texts = as_text(cells.flat(column))
     if (lengths := texts.str.len()).max() > MAX_TEXT_CHARACTERS:
         raise UserError(
             f"Row {lengths.idxmax() + 1:,} of {column!r} has {lengths.max():,} characters, over the limit of "

@@ -40,7 +40,7 @@ def _defused(values: Any) -> pa.Array:
     try:
         array = pa.array(values, from_pandas=True)
     except UnicodeError:  # a file's name may hold bytes that are not UTF-8
-        array = pa.array([value.encode(errors="backslashreplace").decode() for value in values])
+        array = pa.array([value and value.encode(errors="backslashreplace").decode() for value in values])
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
         return array
     text = array.cast(pa.large_string())

@@ -62,7 +62,9 @@ def _by_group(groups: Groups, correct: np.ndarray) -> dict[str, dict[str, Any]]:
 
 
 def _worst(by_group: dict[str, dict[str, Any]]) -> str:
-    return min((name for name in by_group if by_group[name]["n"]), key=lambda name: by_group[name]["accuracy"])
+    return min(
+        (name for name in by_group if by_group[name]["n"]), key=lambda name: by_group[name]["accuracy"]
+    )
 
 
 def _train_weighted(rows: Rows, by_group: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -75,4 +77,7 @@ def _train_weighted(rows: Rows, by_group: dict[str, dict[str, Any]]) -> dict[str
     shares = training.sizes[counts > 0] / training.sizes[counts > 0].sum()
     average = float(shares @ [group["accuracy"] for group in by_group.values() if group["n"]])
     effective_n = 1 / (shares**2 / counts[counts > 0]).sum()
-    return {"train_weighted_average": average, "train_weighted_interval": wilson_interval(average, effective_n)}
+    return {
+        "train_weighted_average": average,
+        "train_weighted_interval": wilson_interval(average, effective_n),
+    }
