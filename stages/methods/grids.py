@@ -33,6 +33,7 @@ DOMAINS = {
     "alpha": FRACTION,
     "q": FRACTION,
     "top_fraction": FRACTION,
+    "share": FRACTION,
     "clusters": COUNT,
     "step": COUNT,
 }

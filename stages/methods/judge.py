@@ -1,6 +1,6 @@
 """Tunes each trial's class offsets on validation rows, and scores it there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,9 +12,13 @@ from brdro_pipe.stages.methods.problem import GroupsUsed
 BLUR = 0.06  # a row this near the boundary, in units of the logits' spread, counts as partly right
 SOFTNESS = 0.01  # groups this near the worst count too
 PRIOR_ROWS = 2  # each group is scored as if it also had this many rows of typical accuracy
-OFFSET_COST = 0.002
+OFFSET_COST = 0.002  # keeps the offsets that the score hardly depends on near zero
 OFFSET_STEPS = 16
-RIVALS = 3
+RIVALS = 3  # the wrong classes that an offset is likely to bring to the top
+STEADY_ROWS = 25  # a known group of this size is believed as much as the found ones
+
+# Groups that a method inferred: their share of the score, and an id for each validation row.
+FoundGroups = tuple[float, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,34 @@ class Verdicts:
         return [dict(zip(("val_average", "val_worst_group", "score"), row, strict=True)) for row in rows]
 
 
+@dataclass(frozen=True)
+class Grouped:
+    """Validation rows in groups, none of them empty: row `rows[i]` is in group `ids[i]`."""
+
+    ids: torch.Tensor
+    rows: torch.Tensor
+    sizes: torch.Tensor
+
+    @classmethod
+    def from_ids(cls, ids: torch.Tensor, rows: torch.Tensor | None = None) -> "Grouped":
+        _, ids, sizes = ids.unique(return_inverse=True, return_counts=True)
+        return cls(ids, torch.arange(len(ids), device=ids.device) if rows is None else rows, sizes)
+
+    def sums(self, values: torch.Tensor) -> torch.Tensor:
+        """[rows, trials] -> [groups, trials]"""
+        totals = values.new_zeros(len(self.sizes), values.shape[1])
+        return totals.index_add(0, self.ids, values.index_select(0, self.rows))
+
+    def soft_worst(self, right: torch.Tensor) -> torch.Tensor:
+        accuracy = (self.sums(right) + PRIOR_ROWS * right.mean(0)) / (self.sizes[:, None] + PRIOR_ROWS)
+        return -SOFTNESS * (-accuracy / SOFTNESS).logsumexp(0)
+
+
 class Judge:
-    """Scores trials by a smoothed worst-group accuracy, which a few lucky rows move little."""
+    """Scores trials by a smoothed worst-group accuracy, which a few lucky rows move little.
+
+    Where attributes are missing it goes by `found`, and by the worst class for the share that is left.
+    """
 
     def __init__(
         self,
@@ -47,27 +77,29 @@ class Judge:
         classes: int,
         groups: Groups | None,
         settings: SelectionSettings,
-        found_groups: torch.Tensor | None = None,
+        found: Sequence[FoundGroups] = (),
     ) -> None:
         self.labels, self.classes, self.tunes = labels, classes, settings.offsets
         self.groups_used: GroupsUsed = "none"
         self.worst_share = 0.0 if settings.select == "average" else 1.0
+        terms = [(share, Grouped.from_ids(ids)) for share, ids in found]
+        terms.append((1 - sum(share for share, _ in found), Grouped.from_ids(labels)))
         if groups is not None and groups.members.nnz and settings.select != "no-groups":
             ids, rows = (torch.from_numpy(part).long().to(labels.device) for part in groups.members.nonzero())
+            known = Grouped.from_ids(ids, rows)
+            # Found groups stand in for the rows without attributes, the more as known groups are small.
+            lacking = 1 - len(rows.unique()) / len(labels) if found and settings.group_fraction == 1 else 0
+            lent = lacking * STEADY_ROWS / (STEADY_ROWS + int(known.sizes.min()))
+            terms = [(1 - lent, known), *((lent * share, grouped) for share, grouped in terms)]
             # The paper's rule for a fraction p of group labels: p * worst group + (1 - p) * average.
             self.worst_share *= settings.group_fraction
             self.groups_used = "selection" if self.worst_share else "none"
-        else:
-            ids = labels if found_groups is None else found_groups
-            rows = torch.arange(len(labels), device=labels.device)
-        _, ids, self.sizes = ids.unique(return_inverse=True, return_counts=True)
-        self.ids, self.rows = ids, rows
+        self.terms = [(share, grouped) for share, grouped in terms if share > 0]
 
     def __call__(self, logits: torch.Tensor) -> Verdicts:
         """Judges logits [trials, rows, classes]."""
-        logits = (
-            logits.float().permute(2, 1, 0).contiguous()
-        )  # trials last, where sums over rows are quickest
+        # Trials go last, where sums over rows are quickest.
+        logits = logits.float().permute(2, 1, 0).contiguous()
         centred = logits - logits.mean(1, keepdim=True)
         spread = 2 * (centred - centred.mean(0)).square().mean((0, 1)).sqrt()
         spread = torch.where(spread > 1e-6, spread, 1)
@@ -85,17 +117,13 @@ class Judge:
         if self.tunes:
             offsets = _climb(lambda at: smooth_score(at) - OFFSET_COST * at.square().mean(0), offsets)
         right = ((logits + (offsets * spread)[:, None]).max(0).indices == self.labels[:, None]).float()
-        worst = (self._sums(right) / self.sizes[:, None]).amin(0)
+        _, shown = self.terms[0]
+        worst = (shown.sums(right) / shown.sizes[:, None]).amin(0)
         return Verdicts((offsets * spread).T, spread, right.mean(0), worst, smooth_score(offsets))
 
-    def _sums(self, right: torch.Tensor) -> torch.Tensor:
-        return right.new_zeros(len(self.sizes), right.shape[1]).index_add(0, self.ids, right[self.rows])
-
     def _score(self, right: torch.Tensor) -> torch.Tensor:
-        average = right.mean(0)
-        accuracy = (self._sums(right) + PRIOR_ROWS * average) / (self.sizes[:, None] + PRIOR_ROWS)
-        worst = -SOFTNESS * (-accuracy / SOFTNESS).logsumexp(0)
-        return self.worst_share * worst + (1 - self.worst_share) * average
+        worst = sum(share * grouped.soft_worst(right) for share, grouped in self.terms)
+        return self.worst_share * worst + (1 - self.worst_share) * right.mean(0)
 
 
 def _climb(score: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor) -> torch.Tensor:

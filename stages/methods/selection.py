@@ -1,6 +1,6 @@
 """The one rule by which validation rows choose among trials, epochs and saved models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,13 @@ from brdro_pipe.configs.settings import SelectionSettings
 from brdro_pipe.stages.evaluation.groups import Groups
 from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.heads import Heads, trial_slices
-from brdro_pipe.stages.methods.judge import Judge, Verdicts
+from brdro_pipe.stages.methods.judge import FoundGroups, Judge, Verdicts
 from brdro_pipe.stages.methods.problem import GroupsUsed, Outcome, Problem
 
 BLENDED = 10
-NEAR = 0.02
+NEAR = 0.02  # a head that scores this much below the best gets 1 / e of its share
+# Found groups hold hard rows too. Under a half, they cannot buy a point with a point of the worst class.
+FOUND_SHARE = 0.45
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,11 @@ def choose(
 ) -> Choice:
     """Picks one trial from validation logits [trials, rows, classes].
 
-    Without `groups` it goes by `found_groups` (an id for each row), and without those by class.
+    Without `groups` it goes by class, and by `found_groups` (an id for each row) if there are any.
     """
-    judge = Judge(labels, logits.shape[2], groups, settings, found_groups)
-    verdicts = judge_in_parts(judge, len(logits), logits.__getitem__)
+    found = [] if found_groups is None else [(FOUND_SHARE, found_groups)]
+    judge = Judge(labels, logits.shape[2], groups, settings, found)
+    verdicts = _judge_in_parts(judge, len(logits), logits.__getitem__)
     return Choice(int(verdicts.score.argmax()), verdicts.offsets, verdicts.table(), judge.groups_used)
 
 
@@ -52,9 +55,23 @@ def select_head(
     The outcome's `params` are those of the trial with the largest share. With offsets off, that trial's
     head is returned alone and as it was fitted.
     """
+    judge = judge_for(problem, [] if found_groups is None else [(1.0, found_groups)])
+    return blend(problem, judge, heads, params, judge_heads(problem, judge, heads))
+
+
+def judge_for(problem: Problem, found: Sequence[FoundGroups]) -> Judge:
+    return Judge(problem.val_labels, problem.classes, problem.val_groups, problem.selection, found)
+
+
+def judge_heads(problem: Problem, judge: Judge, heads: Heads) -> Verdicts:
+    return _judge_in_parts(judge, len(heads), lambda part: heads[part].logits(projected(problem).val))
+
+
+def blend(
+    problem: Problem, judge: Judge, heads: Heads, params: list[dict[str, Any]], verdicts: Verdicts
+) -> tuple[Outcome, torch.Tensor]:
+    """`select_head`, for heads that have been judged."""
     space = projected(problem)
-    judge = Judge(problem.val_labels, problem.classes, problem.val_groups, problem.selection, found_groups)
-    verdicts = judge_in_parts(judge, len(heads), lambda part: heads[part].logits(space.val))
     scores, ranked = verdicts.score.sort(descending=True, stable=True)
     near = ranked[: BLENDED if problem.selection.offsets else 1]
     closeness = ((scores[: len(near)] - scores[0]) / NEAR).softmax(0)
@@ -68,6 +85,6 @@ def select_head(
     return outcome, torch.zeros_like(scores).index_copy_(0, near, closeness)
 
 
-def judge_in_parts(judge: Judge, trials: int, logits: Callable[[slice], torch.Tensor]) -> Verdicts:
+def _judge_in_parts(judge: Judge, trials: int, logits: Callable[[slice], torch.Tensor]) -> Verdicts:
     parts = trial_slices(trials, len(judge.labels) * judge.classes)
     return Verdicts.joined([judge(logits(part)) for part in parts])

@@ -4,48 +4,80 @@ from dataclasses import dataclass
 
 import torch
 
-from brdro_pipe.stages.methods.heads import fit_heads
+from brdro_pipe.stages.methods.heads import Heads, fit_heads, trial_slices
 
-FOLDS = 5
-DECAY = 0.01
+FOLDS = 4
+# A strongly decayed head follows a shortcut, and would take its exceptions for wrong labels.
+DECAYS = (0.01, 0.0005)
+EVIDENCE = 5.0  # nats by which flips must explain the labels better than a hard task does
 
 
 @dataclass(frozen=True)
 class Trust:
     flip_rate: float
     clean: torch.Tensor  # [rows] the probability that each label is right
+    decay: float  # at which heads predict these labels best
 
 
-def cross_fitted_logits(
-    rows: torch.Tensor, labels: torch.Tensor, classes: int, generator: torch.Generator
-) -> torch.Tensor:
-    """[rows, classes], each row's from a head that was fitted on the other folds."""
+@dataclass(frozen=True)
+class _NoiseModel:
+    """The true class follows scaled and shifted logits; its label is flipped evenly to another at `rate`."""
+
+    rate: torch.Tensor
+    scale: torch.Tensor
+    shifts: torch.Tensor
+
+    def chances(self, logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The chances of each row's label coming about unflipped, and flipped."""
+        own = (logits * self.scale + self.shifts).softmax(1).gather(1, labels[:, None])[:, 0]
+        return own * (1 - self.rate) + 1e-12, (1 - own) * self.rate / max(1, len(self.shifts) - 1)
+
+    def cost(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return -torch.add(*self.chances(logits, labels)).log().sum()
+
+
+def estimate_trust(
+    rows: torch.Tensor, labels: torch.Tensor, classes: int, sample: torch.Tensor, generator: torch.Generator
+) -> Trust:
+    """Fits on the rows at `sample`, and answers for all. The rate is 0 unless the labels clearly show one."""
     folds = (torch.randperm(len(rows), generator=generator) % FOLDS).to(rows.device)
-    weights = (folds != torch.arange(FOLDS, device=rows.device)[:, None]).float()
-    logits = fit_heads(rows, labels, classes, weights, DECAY, tolerance=1e-3).logits(rows)
-    return logits[folds, torch.arange(len(rows), device=rows.device)]
+    seen, seen_labels, seen_folds = rows[sample], labels[sample], folds[sample]
+    weights = (seen_folds != torch.arange(FOLDS, device=rows.device)[:, None]).float()
+    fits, heads = [], None
+    for decay in DECAYS:
+        heads = fit_heads(seen, seen_labels, classes, weights, decay, start=heads, tolerance=1e-3)
+        logits = _unseen_logits(heads, seen, seen_folds)
+        model = _fit_noise(logits, seen_labels, flips=True)
+        fits.append((float(model.cost(logits, seen_labels)), decay, heads, logits, model))
+    cost, decay, heads, logits, model = min(fits, key=lambda fit: fit[0])
+    if _fit_noise(logits, seen_labels, flips=False).cost(logits, seen_labels) < cost + EVIDENCE:
+        return Trust(0.0, rows.new_ones(len(rows)), decay)
+    kept, flipped = model.chances(_unseen_logits(heads, rows, folds), labels)
+    return Trust(float(model.rate), kept / (kept + flipped), decay)
 
 
-def estimate_trust(logits: torch.Tensor, labels: torch.Tensor) -> Trust:
-    """Fits a scale, class shifts and a uniform flip rate by maximum likelihood."""
-    classes = logits.shape[1]
-    logits = (logits - logits.amax(1, keepdim=True)).clamp(min=-30)
-    fitted = logits.new_zeros(classes + 2, requires_grad=True)
+def _unseen_logits(heads: Heads, rows: torch.Tensor, folds: torch.Tensor) -> torch.Tensor:
+    """[rows, classes], each row's from the head that left its fold out."""
+    parts = []
+    for part in trial_slices(len(rows), heads.bias.numel()):
+        logits = heads.logits(rows[part]).take_along_dim(folds[None, part, None], 0)[0]
+        parts.append((logits - logits.amax(1, keepdim=True)).clamp(min=-30))
+    return torch.cat(parts)
 
-    def chances() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        rate = (fitted[0] - 2).sigmoid() / 2
-        own = (logits * fitted[1].clamp(max=5).exp() + fitted[2:]).softmax(1).gather(1, labels[:, None])[:, 0]
-        return rate, own * (1 - rate), (1 - own) * rate / max(1, classes - 1) + 1e-12
+
+def _fit_noise(logits: torch.Tensor, labels: torch.Tensor, flips: bool) -> _NoiseModel:
+    """Maximum likelihood, with a faint prior that keeps separable rows from sending it to infinity."""
+    free = logits.new_zeros(logits.shape[1] + 2, requires_grad=True)
+    optimiser = torch.optim.LBFGS([free], max_iter=30, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+
+    def model(at: torch.Tensor) -> _NoiseModel:
+        return _NoiseModel(flips * (at[0] - 2).sigmoid() / 2, at[1].clamp(max=5).exp(), at[2:])
 
     def cost() -> torch.Tensor:
         optimiser.zero_grad()
-        _, kept, flipped = chances()
-        value = -(kept + flipped).log().mean() + fitted.square().sum() / (20 * len(labels))
+        value = (model(free).cost(logits, labels) + free.square().sum() / 20) / len(labels)
         value.backward()
-        return value
+        return value.detach()
 
-    optimiser = torch.optim.LBFGS([fitted], max_iter=40, line_search_fn="strong_wolfe")
     optimiser.step(cost)
-    with torch.no_grad():
-        rate, kept, flipped = chances()
-        return Trust(float(rate), kept / (kept + flipped))
+    return model(free.detach())

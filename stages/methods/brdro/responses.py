@@ -1,63 +1,114 @@
-"""Each kind of adversary's best response to one class's losses, and the bits that it spends."""
+"""Each kind of adversary's best response in closed form, and the bits that it spends."""
 
 import math
 
 import torch
+from torch.nn.functional import one_hot
 
 from brdro_pipe.configs.settings import Kind
 
 BETAS: dict[Kind, tuple[float, ...]] = {
-    "l2": (0.01, 0.05, 0.3),
-    "l1": (0.003, 0.01, 0.03),
-    "kernel": (0.01, 0.05, 0.3),
-    "vib": (0.003, 0.01, 0.03),
+    "l2": (0.03, 0.3),
+    "l1": (0.03, 0.3),
+    "kernel": (0.03, 0.3),
+    "vib": (0.01, 0.1),
 }
-FOURIER_FEATURES = 512
+LANDMARKS = 1024  # up to this many rows the kernel is exact; past it, this is Nyström's method
 
 
 class Adversary:
-    """One class's adversary, linear in the principal components of that class's inputs."""
+    """Learns, for each class, a linear measure of how far a row is from that class's usual context.
+
+    Inputs are centred within their class, so the label itself tells the adversary nothing. Two classes
+    share one direction, with opposite signs.
+    """
 
     def __init__(
-        self, kind: Kind, rows: torch.Tensor, trust: torch.Tensor, generator: torch.Generator
+        self,
+        kind: Kind,
+        rows: torch.Tensor,
+        labels: torch.Tensor,
+        trust: torch.Tensor,
+        reference_logits: torch.Tensor,
+        generator: torch.Generator,
     ) -> None:
-        self.kind = kind
-        if kind == "kernel":
-            frequencies = torch.randn(rows.shape[1], FOURIER_FEATURES // 2, generator=generator).to(
-                rows.device
-            )
-            self.frequencies = frequencies / (2 * rows.var(0, correction=0).sum().sqrt().clamp(min=1e-6))
-        self.shares = trust / trust.sum()
-        inputs = self._inputs(rows)
-        self.mean = self.shares @ inputs
-        self.centred = inputs - self.mean
-        variances, self.axes = torch.linalg.eigh((self.centred.T * self.shares) @ self.centred)
-        self.top = variances[-1].clamp(min=1e-12)
-        self.variances = (variances / self.top).clamp(min=1e-6)
+        self.kind, self.labels = kind, labels
+        self.encode = _Kernel(rows, generator) if kind == "kernel" else torch.nn.Identity()
+        own = one_hot(labels, reference_logits.shape[1]).float()
+        self.binary = own.shape[1] == 2
+        totals = (trust @ own).clamp(min=1e-12)
+        inputs = self.encode(rows)
+        self.means = (own.T * trust) @ inputs / totals[:, None]
+        self.centred = inputs - self.means[labels]
+        # Halfway between counting rows and counting classes: a small class has a say, but less evidence.
+        shares = trust / totals.sqrt()[labels]
+        self.shares = shares / shares.sum()
+        variances, axes = torch.linalg.eigh(((self.centred.T * self.shares) @ self.centred).double())
+        top = variances[-1].clamp(min=1e-12)
+        self.variances, self.axes = (variances / top).clamp(min=1e-6).float(), (axes / top.sqrt()).float()
+        # A row that is out of place in its class is at home in the classes that it is mistaken for.
+        lessons = own - (reference_logits - 1e6 * own).softmax(1)
+        self.lessons = (lessons[:, 1:] if self.binary else lessons).T * self.shares
 
-    def respond(self, losses: torch.Tensor, beta: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """From losses [trials, rows] and beta [trials]: weights [trials, inputs] and bits [trials]."""
-        targets = losses - (losses @ self.shares)[:, None]
+    def respond(self, targets: torch.Tensor, beta: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """From targets [games, rows], centred by class: weights [games, columns, inputs] and bits [games]."""
         targets = targets / (targets.square() @ self.shares).sqrt().clamp(min=1e-12)[:, None]
-        moments = (targets * self.shares) @ self.centred @ self.axes / self.top.sqrt()
-        beta = beta[:, None]
-        if self.kind == "vib":
-            explained = moments.square() / self.variances
-            weight = moments / self.variances * (1 - beta / explained).clamp(min=0)
-            nats = (explained / beta).clamp(min=1).log().sum(1) / 2
-        elif self.kind == "l1":
-            weight = moments.sign() * (moments.abs() - beta).clamp(min=0) / self.variances
-            nats = weight.abs().sum(1)
-        else:
-            weight = moments / (self.variances + beta)
-            nats = weight.square().sum(1)
-        return weight @ self.axes.T / self.top.sqrt(), nats / math.log(2)
+        moments = (targets[:, None] * self.lessons) @ self.centred @ self.axes
+        weight, nats = RESPONSES[self.kind](moments, self.variances, beta[:, None, None])
+        return weight @ self.axes.T, nats.sum((1, 2)) / math.log(2)
 
-    def scores(self, weight: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        return weight @ (self._inputs(rows) - self.mean).T
+    def training_scores(self, weight: torch.Tensor) -> torch.Tensor:
+        return self._against_rival(weight @ self.centred.T, self.labels)
 
-    def _inputs(self, rows: torch.Tensor) -> torch.Tensor:
-        if self.kind != "kernel":
-            return rows
-        phases = rows @ self.frequencies
-        return torch.cat([phases.cos(), phases.sin()], 1)
+    def scores(self, weight: torch.Tensor, rows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """[games, rows]"""
+        return self._against_rival(weight @ (self.encode(rows) - self.means[labels]).T, labels)
+
+    def _against_rival(self, distances: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """How much further a row is from its own class's context than from the nearest other's."""
+        if self.binary:
+            return distances[:, 0] * (2 * labels - 1)
+        own = labels.expand(len(distances), 1, -1)
+        return distances.gather(1, own)[:, 0] - distances.scatter(1, own, 1e4).amin(1)
+
+
+class _Kernel:
+    """Features whose inner products give a Gaussian kernel as wide as the rows' spread."""
+
+    def __init__(self, rows: torch.Tensor, generator: torch.Generator) -> None:
+        self.landmarks = rows[torch.randperm(len(rows), generator=generator)[:LANDMARKS].to(rows.device)]
+        self.width = 4 * rows.var(0, correction=0).sum().clamp(min=1e-12)
+        values, vectors = torch.linalg.eigh(self._similarity(self.landmarks).double())
+        self.whiten = (vectors / values.clamp(min=1e-3).sqrt()).float()
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        return self._similarity(rows) @ self.whiten
+
+    def _similarity(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.cdist(rows, self.landmarks).square_().div_(-self.width).clamp_(min=-30).exp_()
+
+
+# Each takes the target's covariance with every principal component, their variances and beta, and gives
+# every component's weight and its KL divergence from the prior.
+Response = tuple[torch.Tensor, torch.Tensor]
+
+
+def _ridge(moments: torch.Tensor, variances: torch.Tensor, beta: torch.Tensor) -> Response:
+    weight = moments / (variances + beta)
+    return weight, weight.square() / 2
+
+
+def _lasso(moments: torch.Tensor, variances: torch.Tensor, beta: torch.Tensor) -> Response:
+    size = (moments.abs() - beta * moments.abs().amax((1, 2), keepdim=True)).clamp(min=0) / variances
+    return moments.sign() * size, size + (-size).expm1()
+
+
+def _bottleneck(moments: torch.Tensor, variances: torch.Tensor, beta: torch.Tensor) -> Response:
+    """Reverse water-filling: a component gets a channel only if it explains more than the price."""
+    explained = moments.square() / variances
+    price = (beta * explained.amax((1, 2), keepdim=True)).clamp(min=1e-20)
+    worth = (explained / price).clamp(min=1)
+    return moments / variances * (1 - 1 / worth), worth.log() / 2
+
+
+RESPONSES = {"l2": _ridge, "kernel": _ridge, "l1": _lasso, "vib": _bottleneck}

@@ -1,64 +1,194 @@
-"""BR-DRO by rounds: the learner and the adversary each take a full best response."""
+"""BR-DRO by rounds: the adversary finds groups by best responses, and heads are fitted to its weights."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import cross_entropy
 
-from brdro_pipe.configs.settings import AdversarySettings
+from brdro_pipe.configs.settings import AdversarySettings, Grid
 from brdro_pipe.stages.methods.basis import projected
+from brdro_pipe.stages.methods.brdro.credence import credible_groups
+from brdro_pipe.stages.methods.brdro.game import Groupings, play
 from brdro_pipe.stages.methods.brdro.responses import BETAS, Adversary
-from brdro_pipe.stages.methods.heads import class_balanced, fit_heads
+from brdro_pipe.stages.methods.brdro.sides import ByClass
+from brdro_pipe.stages.methods.grids import expand
+from brdro_pipe.stages.methods.heads import Heads, class_balanced, fit_heads, trial_slices
+from brdro_pipe.stages.methods.judge import Judge, Verdicts
 from brdro_pipe.stages.methods.problem import Outcome, Problem
-from brdro_pipe.stages.methods.selection import select_head
-from brdro_pipe.stages.methods.trust import cross_fitted_logits, estimate_trust
+from brdro_pipe.stages.methods.selection import BLENDED, blend, judge_for, judge_heads
+from brdro_pipe.stages.methods.trust import estimate_trust
 
-ROUNDS = 4
+GRID = {
+    "top_fraction": (0.025, 0.07, 0.2),  # of each class, where the adversary's group starts
+    "share": (0.1, 0.25, 0.45, 0.65, 0.8, 0.92),  # of each class's weight, that the adversary hands out
+    "decay": (0.0002, 0.001, 0.005, 0.03),
+}
+REFERENCE_DECAY = 0.01
+SEARCH_ROWS = 30_000  # past this, the search runs on a sample, and only its best trials see every row
+FINALISTS = 3
+STEPS = 6
+
+
+class Trial(NamedTuple):
+    grouping: int
+    share: float
+    decay: float
+
+
+@dataclass(frozen=True)
+class _Training:
+    """Some training rows, and what the adversary makes of them."""
+
+    rows: torch.Tensor
+    labels: torch.Tensor
+    classes: int
+    trust: torch.Tensor
+    hard: torch.Tensor  # [groupings, rows]
+
+    def weights(self, trials: list[Trial]) -> torch.Tensor:
+        """[trials, rows]. Classes count equally; in each, `share` goes to the hard side and the rest to all."""
+        grouping, share, _ = self.rows.new_tensor(trials).T
+        # One row's worth is spread over each class, so that a side with no rows takes no weight to itself.
+        floor = 1 / self.labels.bincount()[self.labels]
+        sides = class_balanced(self.trust * (self.hard[grouping.long()] + floor), self.labels, self.classes)
+        return class_balanced(self.trust, self.labels, self.classes).lerp(sides, share[:, None])
+
+    def fit(self, trials: list[Trial], start: Heads | None = None) -> Heads:
+        parts = []
+        for part in trial_slices(len(trials), len(self.rows)):
+            decays, begun = [trial.decay for trial in trials[part]], None if start is None else start[part]
+            weights = self.weights(trials[part])
+            parts.append(fit_heads(self.rows, self.labels, self.classes, weights, decays, begun, 1e-3))
+        return Heads.joined(parts)
 
 
 def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
+    grid = _grid(settings)
+    problem.report_progress(0, STEPS)
     space, labels, classes = projected(problem), problem.train_labels, problem.classes
-    rows, generator = space.train, torch.Generator().manual_seed(problem.seed)
-    trust = estimate_trust(cross_fitted_logits(rows, labels, classes, generator), labels)
-    games = list(product(settings.beta or BETAS[settings.kind], (0.03, 0.06, 0.12, 0.25)))
-    beta, size = rows.new_tensor(games).T
-    members = {int(label): labels == label for label in labels.unique()}
-    adversaries = {
-        label: Adversary(settings.kind, rows[own], trust.clean[own], generator)
-        for label, own in members.items()
-    }
-    scores, bits = rows.new_zeros(len(games), len(rows)), torch.zeros_like(beta)
-    sides, val_sides = scores > 0, rows.new_zeros(len(games), len(space.val), dtype=torch.bool)
-    for _ in range(ROUNDS):
-        reference = fit_heads(
-            rows, labels, classes, class_balanced(trust.clean * ~sides, labels, classes), 0.01
-        )
-        losses = -reference.logits(rows).log_softmax(2)[:, torch.arange(len(rows)), labels] * trust.clean
-        bits.zero_()
-        for label, own in members.items():
-            weight, spent = adversaries[label].respond(losses[:, own], beta)
-            scores[:, own], bits = adversaries[label].scores(weight, rows[own]), bits + spent
-            cut = scores[:, own].quantile(1 - size, dim=1).diagonal()[:, None]
-            sides[:, own], val_own = scores[:, own] > cut, problem.val_labels == label
-            val_sides[:, val_own] = adversaries[label].scores(weight, space.val[val_own]) > cut
-    trials = list(product(range(len(games)), (0.3, 0.5, 0.7, 0.85), (0.001, 0.003, 0.01, 0.03, 0.1)))
-    game, share, decay = rows.new_tensor(trials).T
-    inside, outside = (
-        class_balanced(trust.clean * side, labels, classes)[game.long()] for side in (sides, ~sides)
-    )
-    weights = class_balanced(share[:, None] * inside + (1 - share[:, None]) * outside, labels, classes)
-    params = [
-        {"beta": games[g][0], "size": games[g][1], "share": s, "decay": d, "bits": float(bits[g])}
-        for g, s, d in trials
-    ]
-    heads = fit_heads(rows, labels, classes, weights, decay, tolerance=1e-3)
-    outcome, shares = select_head(problem, heads, params, 2 * problem.val_labels + val_sides[len(games) // 2])
-    best = int(game[shares.argmax()])
+    generator = torch.Generator().manual_seed(problem.seed)
+    sample = _search_sample(labels, generator)
+    problem.report_progress(1, STEPS)
+
+    trust = estimate_trust(space.train, labels, classes, sample, generator)
+    problem.report_progress(2, STEPS)
+
+    rows, own, clean = space.train[sample], labels[sample], trust.clean[sample]
+    balanced = class_balanced(clean, own, classes)[None]
+    reference = fit_heads(rows, own, classes, balanced, REFERENCE_DECAY, tolerance=1e-3)
+    logits = reference.logits(rows)[0]
+    adversary = Adversary(settings.kind, rows, own, clean, logits, generator)
+    games = list(product(grid["beta"], grid["top_fraction"]))
+    losses = clean * cross_entropy(logits, own, reduction="none")
+    groupings = play(adversary, ByClass(own, classes, clean), losses, *rows.new_tensor(games).T)
+    val_scores, val_hard = groupings.place(adversary, space.val, problem.val_labels)
+    found = credible_groups(val_scores, val_hard, reference.logits(space.val)[0], problem.val_labels)
+    judge = judge_for(problem, found)
+    problem.report_progress(3, STEPS)
+
+    training = _Training(rows, own, classes, clean, groupings.place(adversary, rows, own)[1])
+    trials, heads, verdicts = _search(problem, judge, training, grid, trust.decay)
+    problem.report_progress(5, STEPS)
+
+    # Only the trials that can enter the result are followed over all the rows.
+    best = verdicts.score.argsort(descending=True, stable=True)[:BLENDED]
+    leaders, heads = [trials[index] for index in best.tolist()], heads[best]
+    scores, hard = groupings[[trial.grouping for trial in leaders]].place(adversary, space.train, labels)
+    training = _Training(space.train, labels, classes, trust.clean, hard)
+    renumbered = [trial._replace(grouping=place) for place, trial in enumerate(leaders)]
+    if len(sample) < len(labels):
+        heads = training.fit(renumbered, heads)
+    params = _describe(trials, games, groupings)
+    chosen = [params[index] for index in best.tolist()]
+    outcome, shares = blend(problem, judge, heads, chosen, judge_heads(problem, judge, heads))
+    first = int(shares.argmax())
     arrays = {
-        "weight": shares @ weights,
-        "found_group": 2 * labels + sides[best],
-        "val_found_group": 2 * problem.val_labels + val_sides[best],
-        "adversary_score": scores[best],
+        "weight": shares @ training.weights(renumbered),
+        "found_group": 2 * labels + (hard[first] > 0.5),
+        "val_found_group": 2 * problem.val_labels + (val_hard[leaders[first].grouping] > 0.5),
+        "adversary_score": scores[first],
         "mislabelled": 1 - trust.clean,
     }
-    return replace(outcome, arrays=arrays, facts={"flip_rate": trust.flip_rate, "bits": float(bits[best])})
+    problem.report_progress(STEPS, STEPS)
+    return replace(
+        outcome,
+        trials=[trial | scored for trial, scored in zip(params, verdicts.table(), strict=True)],
+        arrays=arrays,
+        facts={"flip_rate": trust.flip_rate, "bits": outcome.params["bits"]},
+        notes=_notes(judge, bool(found)),
+    )
+
+
+def _grid(settings: AdversarySettings) -> Grid:
+    defaults = {"beta": BETAS[settings.kind], **GRID}
+    given = settings.grid | ({"beta": settings.beta} if settings.beta else {})
+    # The search tries few of the combinations, so the limit on trials applies to each parameter alone.
+    for name, values in given.items():
+        expand({each: default[:1] for each, default in defaults.items()}, {name: values})
+    return {name: sorted(set(values)) for name, values in (defaults | given).items()}
+
+
+def _search_sample(labels: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """The positions of about SEARCH_ROWS rows at most. Large classes are thinned, and small ones kept."""
+    counts = labels.bincount()
+    room, left = SEARCH_ROWS, len(counts)
+    for count in sorted(counts.tolist()):
+        quota = room / left
+        room, left = room - min(count, quota), left - 1
+    chance = torch.rand(len(labels), generator=generator).to(labels.device)
+    return (chance * counts[labels] < quota).nonzero()[:, 0]
+
+
+def _search(
+    problem: Problem, judge: Judge, training: _Training, grid: Grid, likely_decay: float
+) -> tuple[list[Trial], Heads, Verdicts]:
+    """Screens every grouping with a few heads, and gives the best few the whole grid.
+
+    Class-balanced training, with a share of 0, always competes.
+    """
+    decay = min(grid["decay"], key=lambda value: abs(math.log(value / likely_decay)))
+    shares, count = grid["share"][::-2], len(training.hard)
+    screening = [Trial(*trial) for trial in product(range(count), shares, [decay])]
+    heads = training.fit(screening)
+    verdicts = judge_heads(problem, judge, heads)
+    problem.report_progress(4, STEPS)
+    merit = verdicts.score.view(count, -1).amax(1)
+    finalists = merit.argsort(descending=True, stable=True)[:FINALISTS].tolist()
+    wanted = [
+        *product(finalists[:1], [0.0], grid["decay"]),
+        *product(finalists, grid["share"], grid["decay"]),
+    ]
+    further = [Trial(*trial) for trial in wanted if trial not in screening]
+    more = training.fit(further)
+    verdicts = Verdicts.joined([verdicts, judge_heads(problem, judge, more)])
+    return screening + further, Heads.joined([heads, more]), verdicts
+
+
+def _describe(
+    trials: list[Trial], games: list[tuple[float, float]], groupings: Groupings
+) -> list[dict[str, Any]]:
+    bits = groupings.bits.tolist()
+    return [
+        {
+            "beta": games[grouping // 2][0],
+            "top_fraction": games[grouping // 2][1],
+            "group_size": "free" if grouping % 2 else "held",
+            "share": share,
+            "decay": decay,
+            "bits": bits[grouping],
+        }
+        for grouping, share, decay in trials
+    ]
+
+
+def _notes(judge: Judge, found: bool) -> list[str]:
+    if judge.groups_used != "none" or not judge.worst_share:
+        return []
+    if found:
+        return ["With no group labels, selection used the classes and the groups that the adversary found."]
+    return [
+        "None of the adversary's groups stands apart, so with no group labels selection used the worst class."
+    ]
