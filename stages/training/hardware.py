@@ -1,12 +1,16 @@
 """Chooses the device, the precision and the number of loading processes."""
 
+import ctypes
 import os
+import platform
 from dataclasses import dataclass
 
 import torch
 
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.launch import world_size
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -44,4 +48,14 @@ def find_device(name: str | None) -> torch.device:
     device = torch.device(name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    else:
+        reuse_freed_memory()
     return device
+
+
+def reuse_freed_memory() -> None:
+    """glibc maps fresh pages for every large tensor, and faulting them in takes half of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        malloc_option = ctypes.CDLL(None).mallopt
+        malloc_option(M_MMAP_MAX, 0)
+        malloc_option(M_TRIM_THRESHOLD, 2**31 - 1)
