@@ -13,7 +13,19 @@ from PIL import Image
 IDENTITIES = ["male", "female", "LGBTQ", "christian", "muslim", "other_religions", "black", "white"]
 ABUSES = ["severe_toxicity", "obscene", "threat", "insult", "identity_attack", "sexual_explicit"]
 AWKWARD_COMMENTS = ["NA", "", "null", 'He wrote:\n"so, what?"', "naïve 🙂", "long " * 700]
-VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "you", "fool", "thanks", "no", "never", "rain"]
+# The special tokens have BERT's own numbers, so that MultiNLI's token files fit.
+VOCABULARY = [
+    "[PAD]",
+    *map(str, range(99)),
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    "[MASK]",
+    "you",
+    "fool",
+    "thanks",
+    "rain",
+]
 
 
 @pytest.fixture(scope="session")
@@ -32,12 +44,14 @@ def miniatures(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     """The folder of an untrained text model, which runs offline and at once."""
+    import torch
     from transformers import BertConfig, BertModel, BertTokenizer
 
     folder = tmp_path_factory.mktemp("tiny-bert")
     config = BertConfig(
         vocab_size=128, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16
     )
+    torch.manual_seed(0)
     BertModel(config).save_pretrained(folder)
     BertTokenizer(vocab={word: code for code, word in enumerate(VOCABULARY)}).save_pretrained(folder)
     return folder
