@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from brdro_pipe.applying import evaluate, predict
     from brdro_pipe.configs.errors import UserError
+    from brdro_pipe.experiment import run_experiment
     from brdro_pipe.loading import load_result, load_snapshot
     from brdro_pipe.steps import adversary, extract, head, import_features, retrain, run
     from brdro_pipe.upkeep import clean, status
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "applying": ["evaluate", "predict"],
     "configs.errors": ["UserError"],
+    "experiment": ["run_experiment"],
     "loading": ["load_result", "load_snapshot"],
     "steps": ["adversary", "extract", "head", "import_features", "retrain", "run"],
     "upkeep": ["clean", "status"],
@@ -31,6 +33,7 @@ __all__ = [
     "predict",
     "retrain",
     "run",
+    "run_experiment",
     "status",
 ]
 

@@ -13,6 +13,7 @@ import brdro_pipe
 from brdro_pipe.cli import display
 from brdro_pipe.cli import options as o
 from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.experiment import shipped_names
 from brdro_pipe.configs.launch import is_leader
 from brdro_pipe.configs.layers import parse_betas
 from brdro_pipe.graph import DEFAULT_WORKDIR, Reply
@@ -240,6 +241,37 @@ def evaluate(
 ) -> None:
     """Score the best model by group on new labelled rows."""
     _call(brdro_pipe.evaluate, display.evaluation, locals())
+
+
+@_command(
+    "experiment label-noise",
+    "experiment comparison --data birds.npz --data faces.npz --seeds 5",
+    "experiment my-grid.toml --cluster slurm",
+)
+def experiment(
+    file: Annotated[
+        str, Argument(metavar="FILE.toml", help=f"Your own, or one of: {', '.join(shipped_names())}.")
+    ],
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Features to use in place of the file's data.")
+    ] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="NAME[,NAME]", help="Data sets to use in place of the file's data.")
+    ] = None,
+    root: o.Root = None,
+    seeds: Annotated[int | None, Option(metavar="N", min=1, help="How many seeds to run.")] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="The first seed. Default: the file's seeds.")
+    ] = None,
+    cluster: Annotated[str | None, Option(metavar="NAME", help="inline (default), local or slurm.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help="How many jobs to start there.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="For the table and the figure.")] = None,
+    device: o.Device = None,
+    workdir: o.Workdir = WORKDIR,
+    json: o.Json = False,
+) -> None:
+    """Run a grid of methods, settings and seeds, with its table and figure."""
+    _call(brdro_pipe.run_experiment, display.experiment, locals())
 
 
 @_command("status", "status --workdir runs/birds --json")

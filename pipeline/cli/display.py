@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from brdro_pipe.graph import Reply
 from brdro_pipe.stages.evaluation.wording import GROUPS_USED, percent, selection_rule
+from brdro_pipe.stages.experiments.tables import in_words
 from brdro_pipe.stages.progress import printable
 
 MOST_GROUPS = 20
@@ -72,6 +73,16 @@ def heads(reply: Reply) -> None:
     )
     _table("Methods compared", header, rows)
     _closing(reply)
+
+
+def experiment(reply: Reply) -> None:
+    for note in [
+        *reply["notes"],
+        *("{data}, {run}: not run. {reason}".format(**s) for s in reply["skipped"]),
+    ]:
+        _line(note)
+    _table(f"{reply['title']}: % (standard error over seeds)", *in_words(reply["table"]))
+    _line(f"Wrote {', '.join(reply['files'])}.")
 
 
 def predictions(reply: Reply) -> None:

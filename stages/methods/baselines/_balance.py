@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.errors import Lacking
 from brdro_pipe.configs.settings import Grid
 from brdro_pipe.stages.methods.baselines._fixed import sweep_fixed
 from brdro_pipe.stages.methods.baselines._folds import random_ranks
@@ -30,10 +30,7 @@ def subsampled(cells: torch.Tensor, seed: int) -> torch.Tensor:
 
 def training_groups(groups: torch.Tensor | None) -> torch.Tensor:
     if groups is None:
-        raise UserError(
-            "This method needs the attributes of training rows, and none is known.",
-            "Give attributes with the data, or choose a method that needs none.",
-        )
+        raise Lacking("This method needs the attributes of training rows, and none is known.")
     return groups
 
 

@@ -6,7 +6,7 @@ Weighting stands in for averaging over balanced subsamples, and the penalty is t
 import numpy as np
 import torch
 
-from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.errors import Lacking
 from brdro_pipe.configs.settings import Grid
 from brdro_pipe.stages.methods.baselines._folds import FOLDS, random_folds
 from brdro_pipe.stages.methods.basis import projected
@@ -22,10 +22,7 @@ LEAST_LOGIT = -30.0
 def fit(problem: Problem, grid: Grid) -> Outcome:
     groups, labels = problem.val_groups, problem.val_labels
     if groups is None or not groups.members.nnz:
-        raise UserError(
-            "DFR is fitted on the attributes of validation rows, and has none to use.",
-            "Give attributes with the data, and let selection use them.",
-        )
+        raise Lacking("DFR is fitted on the attributes of validation rows, and has none to use.")
     trials = expand({"decay": DECAYS}, grid)
     decays, space = [trial["decay"] for trial in trials], projected(problem)
     weights = torch.from_numpy(groups.members.T @ (1 / np.maximum(groups.sizes, 1))).to(space.val)

@@ -25,7 +25,7 @@ DEFAULTS = {
     "decay": (0.003, 0.03),
     "step": (128, 384, 1024),
 }
-COMPONENTS = 128  # that the adversary sees on the cache: all of them double the time, and gain little
+COMPONENTS = 256  # that the adversary sees on the cache: more cost time, and gain little
 SAMPLE_ROWS = 1024  # that bits are measured on
 BLOCK_ROWS = 8192
 

@@ -1,0 +1,1 @@
+"""Measures, tabulates and draws the results of an experiment's runs."""
