@@ -15,8 +15,7 @@ from brdro_pipe.stages.methods.problem import GroupsUsed, Outcome, Problem
 
 BLENDED = 10
 NEAR = 0.02  # a head that scores this much below the best gets 1 / e of its share
-# Found groups hold hard rows too. Under a half, they cannot buy a point with a point of the worst class.
-FOUND_SHARE = 0.45
+FOUND_SHARE = 0.35  # found groups hold merely hard rows too, so the worst class keeps most of the say
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,40 @@
-"""Which of the adversary's groupings can stand in for missing attributes, and how far."""
+"""Which of the adversary's groupings can stand in for missing attributes, and how far.
+
+Any data has a side on which a head does badly, and a worse head that does better there. A real group also
+stands apart from the rest of its class, on rows that the adversary never saw. And the harder the task, the
+more of a group's lag is the task's own, which no head can repair.
+"""
 
 import torch
 
 from brdro_pipe.stages.methods.brdro.sides import ByClass, separation
 from brdro_pipe.stages.methods.judge import FoundGroups, Grouped
-from brdro_pipe.stages.methods.selection import FOUND_SHARE
 
 CONSULTED = 3
-# Separation, in nats a row, at which a grouping begins to be believed, and is believed in full.
-FAINT, CLEAR = 0.015, 0.08
+WIDEST_GAP = 0.4  # a side that lags by more is no likelier to be a real group
+# Each sign counts for nothing at its first value, and in full at its second.
+SEPARATION = (0.02, 0.08)  # nats a row
+EASE = (0.84, 0.91)  # the reference head's class-balanced accuracy on training rows
+SHARES = (0.25, 0.85)  # of the score, for clearly separate groups, in a hard task and in an easy one
 
 
 def credible_groups(
-    scores: torch.Tensor, hard: torch.Tensor, reference_logits: torch.Tensor, labels: torch.Tensor
+    scores: torch.Tensor, hard: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor, ease: torch.Tensor
 ) -> list[FoundGroups]:
-    """From validation rows' `scores` and `hard` [groupings, rows]. Empty if no grouping is credible.
+    """From validation rows' `scores` and `hard` [groupings, rows], and the reference head's `logits` there.
 
-    Any data has a side on which a head does badly. A real group also stands apart from the rest of its
-    class, on rows that the adversary never saw.
+    Empty if no grouping is credible.
     """
-    by_class = ByClass(labels, reference_logits.shape[1], scores.new_ones(len(labels)))
-    apart = separation(by_class, scores, hard)
-    right = (reference_logits.argmax(1) == labels).float()[:, None]
-    ids = 2 * labels + (hard > 0.5)
+    right, ids = (logits.argmax(1) == labels).float()[:, None], 2 * labels + (hard > 0.5)
     worst = torch.cat([Grouped.from_ids(each).soft_worst(right) for each in (labels, *ids)])
-    merit, best = (apart * (worst[0] - worst[1:]).clamp(min=0)).square().topk(min(CONSULTED, len(ids)))
+    gap = (worst[0] - worst[1:]).clamp(0, WIDEST_GAP)
+    apart = separation(ByClass(labels, logits.shape[1], scores.new_ones(len(labels))), scores, hard)
+    merit, chosen = (apart * gap).square().topk(min(CONSULTED, len(ids)))
     shares = merit / merit.sum().clamp(min=1e-20)
-    shares *= FOUND_SHARE * ((shares @ apart[best] - FAINT) / (CLEAR - FAINT)).clamp(0, 1)
-    return [(share, each) for share, each in zip(shares.tolist(), ids[best], strict=True) if share > 0]
+    shares *= _ramp(shares @ apart[chosen], SEPARATION)
+    shares *= SHARES[0] + (SHARES[1] - SHARES[0]) * _ramp(ease, EASE)
+    return [(share, groups) for share, groups in zip(shares.tolist(), ids[chosen], strict=True) if share > 0]
+
+
+def _ramp(value: torch.Tensor, ends: tuple[float, float]) -> torch.Tensor:
+    return ((value - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)

@@ -17,8 +17,7 @@ class Groupings:
     """Ways to part every class into an easy and a hard side. The first axis counts them."""
 
     weight: torch.Tensor  # the adversary's
-    centre: torch.Tensor  # [groupings, classes], of its scores
-    spread: torch.Tensor
+    spread: torch.Tensor  # [groupings, classes], of its scores
     slope: torch.Tensor
     shift: torch.Tensor
     bits: torch.Tensor
@@ -35,7 +34,7 @@ class Groupings:
         """Any rows' standardised scores, and their probabilities of the hard side: [groupings, rows]."""
         parts = trial_slices(len(rows), max(self.spread.numel(), self.weight.shape[2]))
         scores = torch.cat([adversary.scores(self.weight, rows[part], labels[part]) for part in parts], 1)
-        scores = ((scores - of_class(self.centre, labels)) / of_class(self.spread, labels)).clamp_(-30, 30)
+        scores = (scores / of_class(self.spread, labels)).clamp_(-30, 30)
         return scores, Boundary(self.slope, self.shift).hard(scores, labels)
 
 
@@ -54,8 +53,6 @@ def play(
         for turn in range(HELD_ROUNDS + FREE_ROUNDS):
             weight, bits = adversary.respond(by_class.centred(hard), beta[part])
             scores = adversary.training_scores(weight)
-            centre = by_class.mean(scores)
-            scores = scores - of_class(centre, by_class.labels)
             spread = by_class.spread(scores)
             scores /= of_class(spread, by_class.labels)
             if turn < HELD_ROUNDS:
@@ -63,7 +60,7 @@ def play(
             else:
                 boundary = free_boundary(by_class, scores, hard)
             hard = boundary.hard(scores, by_class.labels)
-            played.append((weight, centre, spread, boundary.slope, boundary.shift, bits))
+            played.append((weight, spread, boundary.slope, boundary.shift, bits))
         ends = zip(played[HELD_ROUNDS - 1], played[-1], strict=True)
         stacks.append([torch.stack(pair, 1).flatten(0, 1) for pair in ends])
     return Groupings(*map(torch.cat, zip(*stacks, strict=True)))

@@ -7,12 +7,8 @@ from torch.nn.functional import one_hot
 
 from brdro_pipe.configs.settings import Kind
 
-BETAS: dict[Kind, tuple[float, ...]] = {
-    "l2": (0.03, 0.3),
-    "l1": (0.03, 0.3),
-    "kernel": (0.03, 0.3),
-    "vib": (0.01, 0.1),
-}
+BETAS = (0.03, 0.3)
+BIT_PRICE = 0.03  # at beta = 1, relative to what the bottleneck's best component explains
 LANDMARKS = 1024  # up to this many rows the kernel is exact; past it, this is Nyström's method
 
 
@@ -58,18 +54,17 @@ class Adversary:
         return weight @ self.axes.T, nats.sum((1, 2)) / math.log(2)
 
     def training_scores(self, weight: torch.Tensor) -> torch.Tensor:
-        return self._against_rival(weight @ self.centred.T, self.labels)
+        return self._relative(weight @ self.centred.T, self.labels)
 
     def scores(self, weight: torch.Tensor, rows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """[games, rows]"""
-        return self._against_rival(weight @ (self.encode(rows) - self.means[labels]).T, labels)
+        return self._relative(weight @ (self.encode(rows) - self.means[labels]).T, labels)
 
-    def _against_rival(self, distances: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """How much further a row is from its own class's context than from the nearest other's."""
+    def _relative(self, distances: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """How much further a row is from its own class's context than from the average class's."""
         if self.binary:
             return distances[:, 0] * (2 * labels - 1)
-        own = labels.expand(len(distances), 1, -1)
-        return distances.gather(1, own)[:, 0] - distances.scatter(1, own, 1e4).amin(1)
+        return distances.gather(1, labels.expand(len(distances), 1, -1))[:, 0] - distances.mean(1)
 
 
 class _Kernel:
@@ -104,11 +99,11 @@ def _lasso(moments: torch.Tensor, variances: torch.Tensor, beta: torch.Tensor) -
 
 
 def _bottleneck(moments: torch.Tensor, variances: torch.Tensor, beta: torch.Tensor) -> Response:
-    """Reverse water-filling: a component gets a channel only if it explains more than the price."""
-    explained = moments.square() / variances
-    price = (beta * explained.amax((1, 2), keepdim=True)).clamp(min=1e-20)
+    """Each component is read through noise of variance beta, and gets a channel if it is worth its price."""
+    explained = moments.square() / (variances + beta)
+    price = (BIT_PRICE * beta * explained.amax((1, 2), keepdim=True)).clamp(min=1e-20)
     worth = (explained / price).clamp(min=1)
-    return moments / variances * (1 - 1 / worth), worth.log() / 2
+    return moments / (variances + beta) * (1 - 1 / worth), worth.log() / 2
 
 
 RESPONSES = {"l2": _ridge, "kernel": _ridge, "l1": _lasso, "vib": _bottleneck}

@@ -1,9 +1,8 @@
 """BR-DRO by rounds: the adversary finds groups by best responses, and heads are fitted to its weights."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -13,10 +12,11 @@ from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.brdro.credence import credible_groups
 from brdro_pipe.stages.methods.brdro.game import Groupings, play
 from brdro_pipe.stages.methods.brdro.responses import BETAS, Adversary
+from brdro_pipe.stages.methods.brdro.search import Training, Trial, search
 from brdro_pipe.stages.methods.brdro.sides import ByClass
 from brdro_pipe.stages.methods.grids import expand
-from brdro_pipe.stages.methods.heads import Heads, class_balanced, fit_heads, trial_slices
-from brdro_pipe.stages.methods.judge import Judge, Verdicts
+from brdro_pipe.stages.methods.heads import class_balanced, fit_heads
+from brdro_pipe.stages.methods.judge import Judge
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.selection import BLENDED, blend, judge_for, judge_heads
 from brdro_pipe.stages.methods.trust import estimate_trust
@@ -28,41 +28,7 @@ GRID = {
 }
 REFERENCE_DECAY = 0.01
 SEARCH_ROWS = 30_000  # past this, the search runs on a sample, and only its best trials see every row
-FINALISTS = 3
-STEPS = 6
-
-
-class Trial(NamedTuple):
-    grouping: int
-    share: float
-    decay: float
-
-
-@dataclass(frozen=True)
-class _Training:
-    """Some training rows, and what the adversary makes of them."""
-
-    rows: torch.Tensor
-    labels: torch.Tensor
-    classes: int
-    trust: torch.Tensor
-    hard: torch.Tensor  # [groupings, rows]
-
-    def weights(self, trials: list[Trial]) -> torch.Tensor:
-        """[trials, rows]. Classes count equally; in each, `share` goes to the hard side and the rest to all."""
-        grouping, share, _ = self.rows.new_tensor(trials).T
-        # One row's worth is spread over each class, so that a side with no rows takes no weight to itself.
-        floor = 1 / self.labels.bincount()[self.labels]
-        sides = class_balanced(self.trust * (self.hard[grouping.long()] + floor), self.labels, self.classes)
-        return class_balanced(self.trust, self.labels, self.classes).lerp(sides, share[:, None])
-
-    def fit(self, trials: list[Trial], start: Heads | None = None) -> Heads:
-        parts = []
-        for part in trial_slices(len(trials), len(self.rows)):
-            decays, begun = [trial.decay for trial in trials[part]], None if start is None else start[part]
-            weights = self.weights(trials[part])
-            parts.append(fit_heads(self.rows, self.labels, self.classes, weights, decays, begun, 1e-3))
-        return Heads.joined(parts)
+STEPS = 5
 
 
 def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
@@ -85,19 +51,20 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
     losses = clean * cross_entropy(logits, own, reduction="none")
     groupings = play(adversary, ByClass(own, classes, clean), losses, *rows.new_tensor(games).T)
     val_scores, val_hard = groupings.place(adversary, space.val, problem.val_labels)
-    found = credible_groups(val_scores, val_hard, reference.logits(space.val)[0], problem.val_labels)
+    ease = balanced[0] @ (logits.argmax(1) == own).float()
+    found = credible_groups(val_scores, val_hard, reference.logits(space.val)[0], problem.val_labels, ease)
     judge = judge_for(problem, found)
     problem.report_progress(3, STEPS)
 
-    training = _Training(rows, own, classes, clean, groupings.place(adversary, rows, own)[1])
-    trials, heads, verdicts = _search(problem, judge, training, grid, trust.decay)
-    problem.report_progress(5, STEPS)
+    training = Training(rows, own, classes, clean, groupings.place(adversary, rows, own)[1])
+    trials, heads, verdicts = search(problem, judge, training, grid, trust.decay)
+    problem.report_progress(STEPS - 1, STEPS)
 
     # Only the trials that can enter the result are followed over all the rows.
     best = verdicts.score.argsort(descending=True, stable=True)[:BLENDED]
     leaders, heads = [trials[index] for index in best.tolist()], heads[best]
     scores, hard = groupings[[trial.grouping for trial in leaders]].place(adversary, space.train, labels)
-    training = _Training(space.train, labels, classes, trust.clean, hard)
+    training = Training(space.train, labels, classes, trust.clean, hard)
     renumbered = [trial._replace(grouping=place) for place, trial in enumerate(leaders)]
     if len(sample) < len(labels):
         heads = training.fit(renumbered, heads)
@@ -123,7 +90,7 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
 
 
 def _grid(settings: AdversarySettings) -> Grid:
-    defaults = {"beta": BETAS[settings.kind], **GRID}
+    defaults = {"beta": BETAS, **GRID}
     given = settings.grid | ({"beta": settings.beta} if settings.beta else {})
     # The search tries few of the combinations, so the limit on trials applies to each parameter alone.
     for name, values in given.items():
@@ -140,31 +107,6 @@ def _search_sample(labels: torch.Tensor, generator: torch.Generator) -> torch.Te
         room, left = room - min(count, quota), left - 1
     chance = torch.rand(len(labels), generator=generator).to(labels.device)
     return (chance * counts[labels] < quota).nonzero()[:, 0]
-
-
-def _search(
-    problem: Problem, judge: Judge, training: _Training, grid: Grid, likely_decay: float
-) -> tuple[list[Trial], Heads, Verdicts]:
-    """Screens every grouping with a few heads, and gives the best few the whole grid.
-
-    Class-balanced training, with a share of 0, always competes.
-    """
-    decay = min(grid["decay"], key=lambda value: abs(math.log(value / likely_decay)))
-    shares, count = grid["share"][::-2], len(training.hard)
-    screening = [Trial(*trial) for trial in product(range(count), shares, [decay])]
-    heads = training.fit(screening)
-    verdicts = judge_heads(problem, judge, heads)
-    problem.report_progress(4, STEPS)
-    merit = verdicts.score.view(count, -1).amax(1)
-    finalists = merit.argsort(descending=True, stable=True)[:FINALISTS].tolist()
-    wanted = [
-        *product(finalists[:1], [0.0], grid["decay"]),
-        *product(finalists, grid["share"], grid["decay"]),
-    ]
-    further = [Trial(*trial) for trial in wanted if trial not in screening]
-    more = training.fit(further)
-    verdicts = Verdicts.joined([verdicts, judge_heads(problem, judge, more)])
-    return screening + further, Heads.joined([heads, more]), verdicts
 
 
 def _describe(
