@@ -28,7 +28,9 @@ def duplicate_keys(inputs: Table | Texts | Images | Vectors) -> np.ndarray:
 
 
 def _table_keys(frame: pd.DataFrame) -> np.ndarray:
-    frame = frame.assign(**{name: categorise(frame[name]).codes for name in frame.select_dtypes("str")})
+    frame = pd.DataFrame(
+        {name: categorise(cells).codes if cells.dtype == "str" else cells for name, cells in frame.items()}
+    )
     # Where every combination of values is bound to recur, equal rows are different observations.
     if 4 * math.prod(frame.nunique(dropna=False).tolist()) <= len(frame):
         return np.arange(len(frame))

@@ -65,6 +65,11 @@ def read_class_folders(folder: Path) -> tuple[Annotations, Images, np.ndarray | 
         if loose
         else []
     )
+    below = {tuple(parts[depth : depth + 2]) for parts in parents if len(parts) > depth + 1}
+    if len(inner := sorted({name for _, name in below})) < len(below):
+        notes += [
+            f"Several class folders hold the same folders: {listed(inner, most=3)}. Those are no classes."
+        ]
     labels = pd.Series([_printable(parents[row][depth]) for row in kept], name="the class folders")
     split = np.array([SPLIT_WORDS[fold(parents[row][0])] for row in kept], np.int8) if has_splits else None
     return Annotations(ids[kept], labels, []), Images([paths[row] for row in kept]), split, notes

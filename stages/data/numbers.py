@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from brdro_pipe.stages.data.tables import Cells, as_text
 
 # These mean "missing" among numbers only. Among names they are names.
 MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "?", "-", "--", "—", "–", "."]
-SAMPLE_ROWS = 2_000
+SAMPLE_CELLS = 50_000
 _GROUPING = {".": ", '’", ",": ". '’"}  # by decimal mark
 _PATTERNS = {
     mark: rf"[+-]?((\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?"
@@ -68,14 +69,11 @@ class NumberReader:
         """The decimal mark, if the first rows' numbers agree on one."""
         if self.cells.separator is None:
             return "."
-        shown = set()
-        for _, cells in self.cells.frame.head(SAMPLE_ROWS).items():
-            text = _tidy(cells.drop_duplicates())
-            fits = _fits(text)
-            if (fits["."] | fits[","] | text.str.lower().isin(MISSING)).mean() > 0.5:
-                shown.add(_shown_mark(fits))
-        shown -= {None}
-        return shown.pop() if len(shown) == 1 else "." if self.cells.separator == "," else None
+        frame = self.cells.frame
+        sample = frame.head(SAMPLE_CELLS // frame.shape[1] + 1).to_numpy().ravel()
+        fits = _fits(_tidy(pd.Series(pd.unique(sample))))
+        shown = [mark for mark, other in permutations(fits) if (fits[mark] & ~fits[other]).any()]
+        return shown[0] if len(shown) == 1 else "." if self.cells.separator == "," else None
 
     def _default_mark(self, column: str, text: pd.Series, fits: dict[str, pd.Series]) -> str:
         doubtful = text[

@@ -39,8 +39,10 @@ class Cells:
 
     def find(self, name: str) -> str | None:
         """The column of that name, or else the only one with a like name."""
+        if name in self.frame:
+            return name
         alike = [column for column in self.frame if _column_key(column) == _column_key(name)]
-        return name if name in self.frame else alike[0] if len(alike) == 1 else None
+        return alike[0] if len(alike) == 1 else None
 
     def column(self, name: str) -> str:
         if (found := self.find(name)) is None:
@@ -146,12 +148,12 @@ def _delimited_cells(path: Path, content: bytes, wanted: Sequence[str]) -> Cells
 
     header = max(range(len(lines)), key=likeness)
     fields, separator = lines[header]
-    table = _parse(content[sum(map(len, head[: header + 1])) :], _column_names(fields or [""]), separator)
-    frame = table.to_pandas()
-    if separator and f"{separator} ".encode() in head[header]:  # quotes after a space are left in the cell
-        frame = frame.apply(lambda cells: cells.str.replace(r'^ +"(.*)"$', r"\1", regex=True))
-    if separator == "\t" and any(frame[name].str.contains(r"\t.*\n|\n.*\t").any() for name in frame):
-        raise ValueError("a cell opens with a quotation mark that swallows the rows below it")
+    body, names = content[sum(map(len, head[: header + 1])) :], _column_names(fields or [""])
+    # Many programs write TSV without quoting, and a text's own quotation mark would swallow the rows below.
+    literal = separator == "\t" and b'"' in body and _is_one_row_a_line(body, len(names))
+    frame = _parse(body, names, separator, literal)
+    if literal or (separator and f"{separator} ".encode() in head[header]):
+        frame = frame.apply(_unquoted, spaces="" if literal else " +")
     skipped = sum(any(fields) for fields, _ in lines[:header])
     notes = [f"{skipped} line(s) above the header are skipped."] if skipped else []
     return Cells(path, _without_empty_rows(frame) if separator else frame, separator, notes)
@@ -171,24 +173,34 @@ def _split_line(line: str) -> tuple[list[str], str | None]:
     return [name.strip() for name in fields], separator
 
 
-def _parse(body: bytes, names: list[str], separator: str | None) -> pa.Table:
+def _is_one_row_a_line(body: bytes, columns: int) -> bool:
+    return all(line.count(b"\t") == columns - 1 for line in body.splitlines() if line)
+
+
+def _parse(body: bytes, names: list[str], separator: str | None, literal: bool) -> pd.DataFrame:
     # This last row is swallowed if a quotation mark is left open, which Arrow would not report.
     last_row = (separator or "").join(['""'] * len(names))
+    blank = f" \t\x1a{separator or ''}"
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body + f"\n{last_row}\n".encode()),
         pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
         pyarrow.csv.ParseOptions(
             delimiter=separator or ONE_COLUMN,
+            quote_char=False if literal else '"',
             newlines_in_values=True,
-            invalid_row_handler=lambda row: (
-                "error" if row.text.strip(f" \t\x1a{separator or ''}") else "skip"
-            ),
+            invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
-    if any(column[-1].as_py() for column in table.columns):
+    if not literal and any(column[-1].as_py() for column in table.columns):
         raise ValueError(f"a quotation mark in row {len(table):,} is never closed")
-    return table.slice(0, len(table) - 1)
+    return table.slice(0, len(table) - 1).to_pandas()
+
+
+def _unquoted(cells: pd.Series, spaces: str) -> pd.Series:
+    """Takes off the quotes that Arrow leaves: all where they were literal, else those after `spaces`."""
+    quoted = cells.str.fullmatch(f'{spaces}"([^"]|"")*"')
+    return cells.mask(quoted, cells[quoted].str.lstrip().str[1:-1].str.replace('""', '"'))
 
 
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:

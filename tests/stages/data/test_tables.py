@@ -53,6 +53,8 @@ SAME_AS_CLEAN = {
     "thousands": with_pay("${:,.2f}".format).replace("$-", "-$"),
     "thousands points": with_pay(lambda pay: f"{pay:,.2f}".translate(str.maketrans(",.", ".,")), sep=";"),
     "typographic minus": with_pay(lambda pay: str(pay).replace("-", "−")),
+    "quotes after spaces": f"{HEADER.replace(',', ', ')}\n" + BODY.replace(",male", ', "male"'),
+    "a column named self": CSV.replace("city", "self"),
     "index column": CLEAN.to_csv(),
     "trailing separator": CSV.replace("\n", ",\n"),
     "total row": CSV + "123456,,,,\n",
@@ -194,6 +196,16 @@ def test_given_splits_are_kept_and_test_rows_do_not_decide_a_columns_kind(load):
     assert data.schema["columns"]["tag"] == "category"
 
 
+def test_tsv_is_read_with_or_without_quoting(load):
+    texts = ['"Stop', 'now" he said', '"Yes" and "no"', "plain"]
+    table = pd.DataFrame({"a": texts, "outcome": ["x", "y"] * 2})
+    bare = "a\toutcome\n" + "".join(f"{text}\t{label}\n" for text, label in table.to_numpy())
+    for content in (bare, table.to_csv(sep="\t", index=False)):
+        assert load(content, text=["a"]).inputs.columns == [texts]
+    table.loc[3, "a"] = "if x:\n\treturn"
+    assert load(table.to_csv(sep="\t"), text=["a"]).inputs.columns == [table["a"].tolist()]
+
+
 def test_texts_are_kept_whole(load):
     texts = ["NA", "", 'Two\nlines; "quoted", too', "−😂", "x" * 200_000] * 20
     assert load(CLEAN.assign(a=texts), text=["a", "city"]).inputs.columns == [texts, CLEAN["city"].tolist()]
@@ -218,7 +230,6 @@ def test_texts_are_kept_whole(load):
         (CSV.replace("age", "pay", 1), {}, "Two columns are named 'pay'"),
         (CSV + "1,2\n", {}, "Expected 5 columns, got 2"),
         (f'{HEADER}\n1,2,x,male,"granted\n' + "1,2,x,male,refused\n" * 9, {}, "never closed"),
-        ('a\toutcome\n"one\tyes\ntwo"\tno\nthree\tyes\n', {}, "swallows"),
         (CSV + "12 euros,2,x,male,granted\n", {}, "'pay' holds numbers, but row 101 .* '12 euros'"),
         (CSV + "inf,2,x,male,granted\n", {}, "row 101 .* 'inf'"),
         ("a;outcome\n" + "1,234;yes\n987;no\n" * 9, {}, "decimals or thousands"),
