@@ -61,7 +61,8 @@ def read_experiment(file: Path | str, first_seed: int | None = None, seeds: int 
     if (first_seed, seeds) != (None, None):
         first, count = first_seed or 0, len(experiment.seeds) if seeds is None else seeds
         experiment = validated(Experiment, layer | {"seeds": range(first, first + count)})
-    for name, values in [("seeds", experiment.seeds), *experiment.vary.items()]:
+    axes: Options = {"seeds": experiment.seeds, **experiment.vary}
+    for name, values in axes.items():
         if len(set(values)) < len(values):
             raise UserError(f"{name} repeats a value.", "A repeat would make the standard errors too small.")
     if experiment.figure in ("lines", "minority") and not experiment.vary:

@@ -10,7 +10,6 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
 
 from brdro_pipe.cache.atomic import replacing
 from brdro_pipe.cache.rows import TRAIN
@@ -32,6 +31,7 @@ COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9", "#000000", GREY
 MARKERS = "osD^vP"
 LABEL_COLOURS = {"none": GREEN, "selection": BLUE, "validation": "#e69f00", "training": ORANGE}
 MOST_GROUPS = 8
+MOST_TICKS = 7
 MOST_POINTS = 3000
 
 
@@ -147,7 +147,11 @@ def _scatter(ax: Axes, plane: Plane) -> dict[str, Any]:
     shown = rows.of(TRAIN)[:MOST_POINTS]
     labels, points = rows.labels[shown], plane.snapshot.features[shown, :2]
     flipped = labels != (rows.labels if rows.clean_labels is None else rows.clean_labels)[shown]
-    heavy = top_membership(plane.models[0].get("weight", np.ones(len(shown))))[: len(shown)] > 0.5
+    heavy = np.zeros(len(shown), bool)
+    if "weight" in plane.models[0]:
+        heavy = top_membership(plane.models[0]["weight"])[: len(shown)] > np.random.default_rng(0).random(
+            len(shown)
+        )
     kinds: list[tuple[str, np.ndarray, dict[str, Any]]] = [
         (f"class {rows.class_names[0]}", labels == 0, {"s": 4, "color": "#a6cee3"}),
         (f"class {rows.class_names[1]}", labels == 1, {"s": 4, "color": "#fdd0a2"}),
@@ -169,12 +173,17 @@ def _curve(ax: Axes, rows: list[Row], along: str, measure: str, index: int) -> A
 
 
 def _scale(ax: Axes, places: list[Any]) -> None:
-    """Logarithmic where the values span more than a factor of 20."""
-    positive = [place for place in places if not isinstance(place, str) and place > 0]
-    if len(positive) > 1 and max(positive) > 20 * min(positive):
-        ax.set_xscale("symlog", linthresh=min(positive), linscale=0.3)
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        ax.xaxis.set_minor_locator(NullLocator())
+    """Ticks at the values, and logarithmic where they span more than a factor of 20."""
+    if not places or any(isinstance(place, str) for place in places):
+        return
+    ticks = sorted(set(places))
+    positive = [tick for tick in ticks if tick > 0]
+    if positive and positive[-1] > 20 * positive[0]:
+        ax.set_xscale("symlog", linthresh=positive[0], linscale=0.3)
+        ax.autoscale(axis="x")
+    ticks = ticks[:: -(-len(ticks) // MOST_TICKS)]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
 
 
 def _split(table: list[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:

@@ -67,10 +67,10 @@ def columns(trials: Sequence[Trial], device: torch.device | str = "cpu") -> dict
     }
 
 
-def first_phase(name: str, values: Sequence[float], later: Defaults, given: Grid) -> tuple[list[float], Grid]:
-    """Checks a two-phase method's grid, and parts the first phase's one parameter from the rest."""
-    expand({name: values, **later}, given)
-    return given.get(name, list(values)), {other: given[other] for other in given if other != name}
+def first_phase(name: str, values: Sequence[float], given: Grid) -> tuple[list[float], Grid]:
+    """Parts the values of a two-phase method's first parameter from the rest of its grid."""
+    trials = expand({name: values}, {name: given[name]} if name in given else {})
+    return [trial[name] for trial in trials], {other: given[other] for other in given if other != name}
 
 
 def second_phase(defaults: Trial, given: Trial) -> Trial:

@@ -1,5 +1,6 @@
 """The one loop that trains a stack of linear heads under a weighter."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +11,7 @@ from torch.nn.functional import pad
 
 from brdro_pipe.configs.settings import Grid
 from brdro_pipe.stages.methods.basis import projected
-from brdro_pipe.stages.methods.grids import Defaults, Trial, columns, expand
+from brdro_pipe.stages.methods.grids import Defaults, Trial, columns, expand, first_phase
 from brdro_pipe.stages.methods.heads import NEVER, Heads, trial_slices
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.selection import select_head
@@ -54,7 +55,7 @@ def checkpoints(
     make: Callable[[Settings], W],
     anchor: Heads | None = None,
 ) -> Iterator[Checkpoint[W]]:
-    trials = expand({**LEARNER, **defaults}, grid)
+    trials = expand({**LEARNER, **defaults}, _in_steps(grid, len(problem.train_labels)))
     steps = sorted({int(trial["step"]) for trial in trials})
     runs = [trial for trial in trials if trial["step"] == steps[0]]
     rows = projected(problem).train
@@ -68,6 +69,15 @@ def checkpoints(
         for step, heads in zip(steps, stack, strict=True):
             problem.report_progress(done * steps[-1] + step, len(parts) * steps[-1])
             yield Checkpoint([run | {"step": step} for run in runs[part]], heads, weighter)
+
+
+def _in_steps(grid: Grid, count: int) -> Grid:
+    """A grid may give its checkpoints as `epoch`."""
+    if "epoch" not in grid:
+        return grid
+    epochs, rest = first_phase("epoch", [], grid)
+    steps = {math.ceil(epoch * (count // batch_size(count))) for epoch in epochs}
+    return rest | {"step": sorted({*steps, *rest.get("step", [])})}
 
 
 def descend(
@@ -125,11 +135,16 @@ def _softmax_loss(logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Ten
     return losses, log_chances.clamp_(min=LEAST_LOGIT).exp_().scatter_(1, own, -1.0, reduce="add")
 
 
+def batch_size(count: int) -> int:
+    """Larger data gets larger batches, so that one range of steps fits all."""
+    return min(count, 512, max(128, count // 64))
+
+
 def batches(
     count: int, sampling: torch.Tensor | None, seed: int, device: torch.device, size: int | None = None
 ) -> Iterator[torch.Tensor]:
-    """Row positions, without end. Larger data gets larger batches, so that one range of steps fits all."""
-    size = min(count, size or min(512, max(128, count // 64)))
+    """Row positions, without end."""
+    size = min(count, size or batch_size(count))
     generator = torch.Generator().manual_seed(seed)
     while True:
         if sampling is None:

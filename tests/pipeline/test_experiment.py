@@ -89,7 +89,7 @@ def test_each_kind_of_figure_is_drawn(name, grid, tmp_path):
     text = (SHIPPED / f"{name}.toml").read_text(encoding="utf-8")
     for long, short in [
         ("8192", "16"),
-        (", 128, 512, 2048", ""),
+        (", 10, 30", ""),
         ("0.00001, 0.0001, 0.001, 0.01, 0.1, ", ""),
     ]:
         text = text.replace(long, short)

@@ -10,7 +10,7 @@ from torch import nn
 from brdro_pipe.configs.settings import Grid
 from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.grids import columns, first_phase, second_phase
-from brdro_pipe.stages.methods.minibatch import LEARNER, Settings, sweep
+from brdro_pipe.stages.methods.minibatch import Settings, sweep
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.registry import Live, Method
 from brdro_pipe.stages.methods.weighter import Batch, Weighter
@@ -47,7 +47,7 @@ def fit(problem: Problem, grid: Grid) -> Outcome:
 
     from brdro_pipe.stages.methods.baselines._clusters import cluster_classes
 
-    counts, rest = first_phase("clusters", [8], LEARNER | DEFAULTS, grid)
+    counts, rest = first_phase("clusters", [8], grid)
     directions = nn.functional.normalize(projected(problem).train[:, :COMPONENTS])
 
     def sweep_clusters(count: int) -> Outcome:

@@ -10,7 +10,6 @@ from brdro_pipe.stages.methods.baselines.gdro import DEFAULTS, live_on_found, sw
 from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.grids import first_phase
 from brdro_pipe.stages.methods.heads import fit_heads
-from brdro_pipe.stages.methods.minibatch import LEARNER
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.registry import Method
 
@@ -21,7 +20,7 @@ SILHOUETTE_ROWS = 1_000
 def fit(problem: Problem, grid: Grid) -> Outcome:
     from brdro_pipe.stages.methods.baselines._clusters import cluster_classes
 
-    counts, rest = first_phase("clusters", range(2, 11), LEARNER | DEFAULTS, grid)
+    counts, rest = first_phase("clusters", range(2, 11), grid)
     space, labels = projected(problem), problem.train_labels
     first = fit_heads(space.train, labels, problem.classes, space.train.new_ones(1, len(labels)), FIRST_DECAY)
     splits = [

@@ -14,7 +14,7 @@ from brdro_pipe.stages.methods.baselines import gdro
 from brdro_pipe.stages.methods.basis import Basis
 from brdro_pipe.stages.methods.grids import first_phase
 from brdro_pipe.stages.methods.heads import NEVER, Heads
-from brdro_pipe.stages.methods.minibatch import LEARNER, batches
+from brdro_pipe.stages.methods.minibatch import batches
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.registry import Method
 
@@ -29,7 +29,7 @@ BIAS_INPUT = 2.5
 
 
 def fit(problem: Problem, grid: Grid) -> Outcome:
-    rates, rest = first_phase("twin_lr", TWIN_LRS, LEARNER | DEFAULTS, grid)
+    rates, rest = first_phase("twin_lr", TWIN_LRS, grid)
     basis, labels = _twins_basis(problem), problem.train_labels
     rows = basis.project(problem.train)
     twins, flipped = train_twins(rows, labels, problem.classes, rates, problem.seed)

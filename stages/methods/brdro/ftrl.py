@@ -78,7 +78,7 @@ class Leader(Player):
     def forward(self, batch: Batch) -> torch.Tensor:
         groups = self.groups(batch.features, batch.labels)
         members = class_members(batch.labels, len(self.cuts))
-        self.steps += 1
+        self.steps.add_(1)
         temperature = (self.steps / math.log(groups.shape[1])).sqrt() / self.lr + self.beta * self.steps
         chances = (self.payoffs / temperature).softmax(2)
         self.mean_chances.lerp_(chances, 1 / self.steps)
@@ -86,7 +86,7 @@ class Leader(Player):
 
         scale = 1 / (self.alpha * len(batch.labels))
         weights = ((chances @ groups.T) * members).sum(1) * scale
-        self.payoffs += (((batch.losses - self.eta) * scale).unsqueeze(1) * members) @ groups
+        self.payoffs.add_((((batch.losses - self.eta) * scale).unsqueeze(1) * members) @ groups)
         slope = 1 - weights.sum(1, keepdim=True)
         self.eta.sub_(slope * self.alpha / self.steps.sqrt()).clamp_(0, LARGEST_ETA)
         return weights

@@ -10,7 +10,7 @@ from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.brdro.ftrl import Leader, tail_cuts
 from brdro_pipe.stages.methods.brdro.players import ADVERSARIES
 from brdro_pipe.stages.methods.grids import columns
-from brdro_pipe.stages.methods.minibatch import batches, descend
+from brdro_pipe.stages.methods.minibatch import batches, checkpoints, descend
 from brdro_pipe.stages.methods.weighter import Weighter
 
 NAMES = ("head_lr", "decay", "alpha", "q", "step_size", "adjustment", "beta", "lr", "top_fraction")
@@ -56,3 +56,9 @@ def test_batches_follow_the_sampling_weights():
     stream = batches(3, torch.tensor([3.0, 0.0, 1.0]), 0, torch.device("cpu"))
     drawn = torch.cat([next(stream) for _ in range(1000)])
     assert (drawn.bincount() / len(drawn)).tolist() == pytest.approx([0.75, 0, 0.25], abs=0.03)
+
+
+def test_checkpoints_may_be_given_in_epochs(shortcut_problem):
+    grid = {"epoch": [0.5, 3], "decay": [0.1]}
+    found = checkpoints(shortcut_problem(4 * 128), {}, grid, lambda settings: Weighter())
+    assert [checkpoint.trials[0]["step"] for checkpoint in found] == [2, 12]
