@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from brdro_pipe.configs.errors import UserError
     from brdro_pipe.experiment import run_experiment
     from brdro_pipe.loading import load_result, load_snapshot
+    from brdro_pipe.reporting import report
     from brdro_pipe.steps import adversary, extract, head, import_features, retrain, run
     from brdro_pipe.upkeep import clean, status
 
@@ -17,6 +18,7 @@ _MODULES = {
     "configs.errors": ["UserError"],
     "experiment": ["run_experiment"],
     "loading": ["load_result", "load_snapshot"],
+    "reporting": ["report"],
     "steps": ["adversary", "extract", "head", "import_features", "retrain", "run"],
     "upkeep": ["clean", "status"],
 }
@@ -31,6 +33,7 @@ __all__ = [
     "load_result",
     "load_snapshot",
     "predict",
+    "report",
     "retrain",
     "run",
     "run_experiment",

@@ -243,6 +243,19 @@ def evaluate(
     _call(brdro_pipe.evaluate, display.evaluation, locals())
 
 
+@_command("report", "report --out birds.html --model adversary-1a2b")
+def report(
+    out: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Default: report.html in the work folder.")
+    ] = None,
+    model: o.Model = None,
+    workdir: o.Workdir = WORKDIR,
+    json: o.Json = False,
+) -> None:
+    """Show what was found and repaired, on one offline HTML page."""
+    _call(brdro_pipe.report, display.report, locals())
+
+
 @_command(
     "experiment label-noise",
     "experiment comparison --data birds.npz --data faces.npz --seeds 5",

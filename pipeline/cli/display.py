@@ -93,6 +93,12 @@ def evaluation(reply: Reply) -> None:
     _group_table(f"Accuracy of {reply['model']}", [reply["method"]], [reply])
 
 
+def report(reply: Reply) -> None:
+    _line(reply["finding"])
+    _notes(reply)
+    _line(f"Wrote {reply['out']} ({decimal(reply['bytes'])}).")
+
+
 def status(reply: Reply) -> None:
     _entries(f"{reply['workdir']} ({decimal(reply['bytes'])})", reply["results"])
     if reply["missing"]:
