@@ -21,6 +21,7 @@ from brdro_pipe.stages.methods.heads import plain_head
 from brdro_pipe.stages.methods.problem import Features, Head
 from brdro_pipe.stages.posing import dump_of, pose
 from brdro_pipe.stages.progress import say
+from brdro_pipe.stages.training.hardware import fast_products
 
 
 def announce(data: Data) -> None:
@@ -45,6 +46,7 @@ def write_dump(
 ) -> None:
     """Without a trained `head`, the logits and losses are those of one fitted plainly on the features."""
 
+    @fast_products()
     def classify(features: np.ndarray) -> dict[str, np.ndarray]:
         used = head or plain_head(pose(rows, [dump_of(rows, epoch, features)], settings, device))
         logits = used.logits(Features(features)).cpu()

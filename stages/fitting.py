@@ -21,7 +21,7 @@ from brdro_pipe.stages.methods.problem import Features, Head, Outcome, Problem
 from brdro_pipe.stages.methods.selection import choose
 from brdro_pipe.stages.posing import dump_of, pose
 from brdro_pipe.stages.progress import progress_bar
-from brdro_pipe.stages.training.hardware import find_device
+from brdro_pipe.stages.training.hardware import fast_products, find_device
 
 
 class Cache:
@@ -43,6 +43,7 @@ class Cache:
         ends = range(1, len(dumps) + 1) if each else [len(dumps)]
         self.problems = [pose(self.rows, dumps[:end], settings, self.device) for end in ends]
 
+    @fast_products()
     def fit(
         self, folder: Path, name: str, fit: Callable[[Problem], Outcome], with_groups: bool = False
     ) -> Output:

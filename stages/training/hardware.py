@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -51,6 +53,22 @@ def find_device(name: str | None) -> torch.device:
     else:
         reuse_freed_memory()
     return device
+
+
+@contextmanager
+def fast_products() -> Iterator[None]:
+    """Sends fp32 matrix products to oneDNN, which on AMD's AVX-512 is twice as fast as torch's usual MKL.
+
+    The only switch for that is leave to round to bf16, which oneDNN takes up on matrix units (AMX) alone.
+    """
+    products, capabilities = torch.backends.mkldnn.matmul, torch.cpu.get_capabilities()
+    before = products.fp32_precision
+    if capabilities.get("avx512_bf16") and not capabilities.get("amx_bf16"):
+        products.fp32_precision = "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
 
 
 def reuse_freed_memory() -> None:

@@ -1,6 +1,6 @@
 """Runs a network over many rows, as fast as it goes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch import nn
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.stages.progress import progress_bar
 from brdro_pipe.stages.training import ranks
-from brdro_pipe.stages.training.feeds import Feed
-from brdro_pipe.stages.training.hardware import Hardware
+from brdro_pipe.stages.training.feeds import Feed, Tensors
+from brdro_pipe.stages.training.hardware import Hardware, fast_products
 from brdro_pipe.stages.training.networks.base import Network
 
 WINDOW = 8192  # rows that are held at once, and sorted by length among themselves
@@ -21,8 +21,7 @@ def feature_blocks(
     network: Network, feed: Feed, positions: np.ndarray, hardware: Hardware, title: str
 ) -> Iterator[np.ndarray]:
     """The features of those rows in order, in eval mode and without augmentation."""
-    bf16 = network.uses_bf16(hardware)
-    frozen = _frozen(network, bf16)
+    bf16, features = network.uses_bf16(hardware), frozen_features(network, hardware)
     windows = [positions[start : start + WINDOW] for start in range(0, len(positions), WINDOW)]
     plans = [_plan(window, feed, network.inference_rows(hardware))[ranks.own_share()] for window in windows]
     batches = feed.batches(
@@ -33,8 +32,7 @@ def feature_blocks(
         for window, plan in zip(windows, plans, strict=True):
             parts = [torch.zeros(0, network.head.in_features, device=hardware.device)]
             for part in plan:
-                with torch.no_grad(), torch.autocast(hardware.device.type, torch.bfloat16, enabled=bf16):
-                    parts.append(frozen.features(next(batches)).float())
+                parts.append(features(next(batches)))
                 done += len(part)
                 report(done, total)
             block = parts[0].new_zeros(len(window), network.head.in_features)
@@ -69,7 +67,9 @@ def _plan(window: np.ndarray, feed: Feed, size: int) -> list[np.ndarray]:
     return plan
 
 
-def _frozen(network: Network, bf16: bool) -> Network:
+def frozen_features(network: Network, hardware: Hardware) -> Callable[[Tensors], torch.Tensor]:
+    """From a batch to its float32 features, through a copy of the network that is made for inference."""
+    bf16 = network.uses_bf16(hardware)
     ranks.share_buffers(network)
     frozen = deepcopy(network).eval().requires_grad_(False)
     frozen.fold_batch_norm()
@@ -78,4 +78,14 @@ def _frozen(network: Network, bf16: bool) -> Network:
         for module in frozen.body.modules():
             if isinstance(module, nn.Linear | nn.Conv2d):
                 module.bfloat16()
-    return frozen.channels_last()
+    frozen.channels_last()
+
+    def features(batch: Tensors) -> torch.Tensor:
+        with (
+            torch.no_grad(),
+            torch.autocast(hardware.device.type, torch.bfloat16, enabled=bf16),
+            fast_products(),
+        ):
+            return frozen.features(batch).float()
+
+    return features
