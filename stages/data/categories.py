@@ -51,7 +51,7 @@ def categorise(cells: pd.Series) -> Categories:
     rivals = [counts for counts in spellings.values() if len(counts) > 1]
     if all(_differ_on_purpose(counts) for counts in rivals):
         rivals = []
-    merged = {}
+    merged: dict[str, str] = {}
     for counts in rivals:
         name, *others = sorted(counts, key=lambda value: (-counts[value], value))
         merged |= dict.fromkeys(others, name)

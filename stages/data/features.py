@@ -28,7 +28,7 @@ class FeatureFile:
         self.path = path
         if path.suffix.lower() in PARQUET:
             self._frame: pd.DataFrame | None = read_cells(path, []).frame
-            self.names = list(self._frame)
+            self.names = list(self._frame.columns)
             self.source = _embedding_column(self._frame)
         else:
             self._frame, self.source = None, "features"
@@ -142,7 +142,7 @@ def _member_start(path: Path, info: zipfile.ZipInfo) -> int:
 
 
 def _embedding_column(frame: pd.DataFrame) -> str:
-    lists = [name for name in frame if is_nested(frame[name]) and not name.startswith("attribute")]
+    lists = [name for name in frame.columns if is_nested(frame[name]) and not name.startswith("attribute")]
     found = [name for name in lists if name in ("features", "embedding", "embeddings")] or lists
     if len(found) != 1:
         raise UserError(

@@ -35,7 +35,7 @@ def read_labelled(
     path: Path, schema: Schema, class_names: list[str], label: str | None, attributes: list[str] | None
 ) -> Data:
     """All rows are test rows. `label` and `attributes` default to the columns used in training."""
-    path, notes = Path(path).expanduser(), []
+    path, notes = Path(path).expanduser(), list[str]()
     inputs: Inputs
     annotations: Annotations
     if schema["kind"] == "vectors":

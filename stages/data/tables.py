@@ -41,7 +41,7 @@ class Cells:
         """The column of that name, or else the only one with a like name."""
         if name in self.frame:
             return name
-        alike = [column for column in self.frame if _column_key(column) == _column_key(name)]
+        alike = [column for column in self.frame.columns if _column_key(column) == _column_key(name)]
         return alike[0] if len(alike) == 1 else None
 
     def column(self, name: str) -> str:
@@ -130,7 +130,7 @@ def _json_cells(path: Path, content: bytes) -> Cells:
     if not all(isinstance(record, dict) for record in records):
         raise UserError(f"{path} holds values that are not objects.", 'Write each row as {"column": value}.')
     frame = pd.DataFrame(records, dtype=object).astype("str")
-    return Cells(path, frame.set_axis(_column_names(list(frame)), axis=1))
+    return Cells(path, frame.set_axis(_column_names(list(frame.columns)), axis=1))
 
 
 def _delimited_cells(path: Path, content: bytes, wanted: Sequence[str]) -> Cells:
@@ -206,7 +206,7 @@ def _unquoted(cells: pd.Series, spaces: str) -> pd.Series:
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
     empty = frame.index
     for name in frame:
-        empty = empty[(frame[name].take(empty).str.strip() == "").to_numpy()]
+        empty = empty[(frame[name].loc[empty].str.strip() == "").to_numpy()]
     return frame.drop(empty).reset_index(drop=True) if len(empty) else frame
 
 

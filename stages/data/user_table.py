@@ -27,7 +27,7 @@ def load_table(path: Path, settings: DataSettings, seed: int) -> Data:
     named = [settings.label, settings.split, settings.image, *settings.attributes, *settings.text]
     cells = read_cells(path, [name for name in named if name])
     if settings.label is None:
-        raise UserError("A table needs --label.", f"Its columns are {listed(list(cells.frame))}.")
+        raise UserError("A table needs --label.", f"Its columns are {listed(list(cells.frame.columns))}.")
     roles = _with_real_names(settings, cells)
     assert roles.label is not None
     cells = labelled_only(cells, roles.label)
@@ -54,7 +54,9 @@ def table_inputs(
     )
     names = as_text(cells.frame[column])
     if (empty := names == "").any():
-        raise UserError(f"Row {empty.idxmax() + 1:,} has no image in {column!r}.", "Give every row a path.")
+        raise UserError(
+            f"Row {names.index[empty][0] + 1:,} has no image in {column!r}.", "Give every row a path."
+        )
     folder = cells.path.absolute().parent
     paths = [folder / name for name in names.str.replace("\\", "/").tolist()]
     return names.to_numpy(str), Images(paths), [f"Relative image paths start at {folder}."]
@@ -114,7 +116,7 @@ def _understand(
     judged = (
         np.arange(len(cells.frame)) if split is None or TRAIN not in split else np.flatnonzero(split == TRAIN)
     )
-    kinds = column_kinds(cells, [name for name in cells.frame if name not in taken], judged)
+    kinds = column_kinds(cells, [name for name in cells.frame.columns if name not in taken], judged)
     columns = {name: kind for name, kind in kinds.items() if kind in (NUMBER, CATEGORY)}
     groups = {
         "Numbers": [repr(name) for name, kind in columns.items() if kind == NUMBER],
@@ -136,9 +138,10 @@ def _understand(
 
 def _texts(cells: Cells, column: str) -> list[str]:
     texts = as_text(cells.flat(column))
-    if (lengths := texts.str.len()).max() > MAX_TEXT_CHARACTERS:
+    lengths = texts.str.len()
+    if len(over := lengths[lengths > MAX_TEXT_CHARACTERS]):
         raise UserError(
-            f"Row {lengths.idxmax() + 1:,} of {column!r} has {lengths.max():,} characters, over the limit of "
+            f"Row {over.index[0] + 1:,} of {column!r} has {over.iloc[0]:,} characters, over the limit of "
             f"{MAX_TEXT_CHARACTERS:,}.",
             "Shorten it: a model reads only a text's start.",
         )
@@ -150,7 +153,7 @@ def _image_column(cells: Cells) -> str | None:
     head = cells.frame.head()
     found = [
         name
-        for name in head
+        for name in head.columns
         if not is_nested(head[name]) and as_text(head[name]).str.fullmatch(_IMAGE_PATH).all()
     ]
     return found[0] if len(found) == 1 else None

@@ -1,5 +1,6 @@
 """Accuracy by group, with counts and intervals."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def _worst(by_group: dict[str, dict[str, Any]]) -> str:
 
 def _train_weighted(rows: Rows, by_group: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """The average that the training rows' mix of groups would get. Empty groups are left out of it."""
-    clean = rows if rows.clean_labels is None else Rows(**vars(rows) | {"labels": rows.clean_labels})
+    clean = rows if rows.clean_labels is None else replace(rows, labels=rows.clean_labels)
     training = attribute_groups(clean, rows.of(TRAIN))
     counts = np.array([group["n"] for group in by_group.values()])
     if training is None or not training.sizes[counts > 0].any():
