@@ -17,7 +17,7 @@ from brdro_pipe.stages.methods.registry import Live
 from brdro_pipe.stages.methods.selection import select_head
 from brdro_pipe.stages.methods.weighter import Weighter
 
-LIVE_BETA = {"vib": 0.1, "l2": 0.01, "l1": 0.001, "kernel": 0.01}
+LIVE_BETA = {"vib": 0.001, "l2": 0.01, "l1": 0.001, "kernel": 0.01}
 DEFAULTS = {
     "beta": (1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0),
     "lr": (0.3, 3.0),
