@@ -24,12 +24,15 @@ if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def read_image(source: Path | np.ndarray, upright: bool) -> Image.Image:
-    """The image in RGB as a viewer shows it, turned by its EXIF orientation if `upright`."""
+def read_image(source: Path | np.ndarray, upright: bool, least: int | None = None) -> Image.Image:
+    """The image in RGB as a viewer shows it, turned by its EXIF orientation if `upright`.
+
+    With `least`, a JPEG may be shrunk to sides of no fewer pixels, which decodes much faster.
+    """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
     try:
-        return _decode(source, upright)
+        return _decode(source, upright, least)
     except Exception as error:
         raise _unreadable([_describe(source, error)]) from error
 
@@ -41,7 +44,7 @@ def check_images(images: Images) -> None:
 
     def fault(path: Path) -> str | None:
         try:
-            _decode(path, images.upright, draft=True)
+            _decode(path, images.upright, least=1)  # a JPEG is still read to its end
         except Exception as error:  # Pillow's decoders raise many types on a damaged file
             return _describe(path, error)
         return None
@@ -71,12 +74,12 @@ def find_images(folder: Path) -> list[Path]:
     return sorted((path for path in found if path.suffix.lower() in SUFFIXES), key=lambda path: path.parts)
 
 
-def _decode(path: Path, upright: bool, draft: bool = False) -> Image.Image:
+def _decode(path: Path, upright: bool, least: int | None) -> Image.Image:
     with Image.open(path, formats=FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if draft:
-            image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
+        if least:
+            image.draft(None, (least, least))
         image.load()
         if upright:
             ImageOps.exif_transpose(image, in_place=True)

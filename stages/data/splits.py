@@ -5,7 +5,8 @@ import numpy as np
 from brdro_pipe.cache.rows import TEST, TRAIN, VAL, Rows
 
 # Each use of the one seed has its own stream, so that the rows they pick are unrelated.
-SPLIT_STREAM, HOLDOUT_STREAM, NOISE_STREAM, DATA_STREAM = range(4)
+# None is 0: that is numpy's stream for the bare seed, from which a user may have simulated the data.
+HOLDOUT_STREAM, NOISE_STREAM, DATA_STREAM, SPLIT_STREAM = range(1, 5)
 
 
 def make_split(

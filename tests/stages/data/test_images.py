@@ -117,3 +117,8 @@ def test_new_images_come_from_a_folder_at_any_depth_or_one_file(tmp_path):
     assert read_new(new, schema)[0].tolist() == ["0.PNG", "dog/deep/0.PNG"]
     assert read_new(new / "0.PNG", schema)[1].sources == [new / "0.PNG"]
     assert read_labelled(new, schema, ["cat", "dog"], None, None).rows.labels.tolist() == [1]
+
+
+def test_a_jpeg_is_shrunk_no_further_than_asked(tmp_path):
+    Image.new("RGB", (800, 400)).save(tmp_path / "a.jpg")
+    assert read_image(tmp_path / "a.jpg", True, least=100).size == (200, 100)

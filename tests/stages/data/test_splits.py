@@ -32,3 +32,9 @@ def test_the_holdout_takes_training_rows_and_leaves_each_class_one():
     labels, split = np.array([0] * 20 + [1] + [0] * 9), np.array([0] * 21 + [1] * 9)
     held = hold_out(Rows(np.arange(30), labels, split, np.empty((30, 0)), ["a", "b"], {}), 0.75, 0)
     assert (held[:20].sum(), held[20:].sum()) == (15, 0)
+
+
+def test_the_split_is_unrelated_to_data_simulated_from_the_same_seed():
+    is_rare = np.random.default_rng(0).random(5000) < 0.1
+    split = make_split(np.arange(5000) % 2, seed=0)
+    assert (split[is_rare] == TRAIN).mean() == pytest.approx(0.6, abs=0.07)
