@@ -1,6 +1,8 @@
 """The `brdro-pipe` command. It parses and prints, and computes nothing."""
 
+import atexit
 import errno
+import gc
 import json
 import shlex
 import signal
@@ -16,6 +18,8 @@ from brdro_pipe.stages.progress import say
 def main() -> None:
     # As an exception, so that half-written files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Collecting torch's own objects on the way out would add half a second to every command.
+    atexit.register(gc.freeze)
     try:
         with recorded_as(shlex.join(["brdro-pipe", *(word for word in sys.argv[1:] if word != "--json")])):
             app(prog_name="brdro-pipe")
