@@ -42,6 +42,7 @@ STYLE: Any = {
     "legend.handletextpad": 0.4,
 }
 MEASURES = {"worst_group": ("worst", COLOURS["repaired"]), "average": ("average", COLOURS["ink"])}
+MOST_LINE_POINTS = {"beta": 64, "bits": 10}
 Entries = list[dict[str, Any]]
 
 
@@ -52,14 +53,13 @@ class Chart:
 
 
 def search_charts(evidence: Evidence) -> list[Chart]:
-    swept = evidence.adversary or evidence.model
-    if swept is None or not (trials := evidence.trials(swept)):
+    if (swept := evidence.swept) is None:
         return []
-    best = output_of(swept)["by_beta"]
+    trials = evidence.trials(swept)
     charts = [
-        _chart(f"Accuracy against {title}", partial(_against, key=key, label=label, trials=trials, best=best))
+        _chart(f"Accuracy against {title}", partial(_against, key=key, label=label, trials=trials))
         for key, title, label in (("beta", "β", "β, the price of a bit"), ("bits", "bitrate", "bits"))
-        if best and key in best[0]
+        if all(key in trial for trial in trials)
     ]
     return [*charts, _chart("Worst against average", partial(_trade_off, evidence=evidence, swept=swept))]
 
@@ -108,13 +108,19 @@ def _chart(title: str, draw: Callable[[Axes], None]) -> Chart:
     return Chart(title, data_url("svg+xml", file.getvalue()))
 
 
-def _against(axes: Axes, key: str, label: str, trials: Entries, best: Entries) -> None:
-    """Every trial faintly, and a line through the best at each β."""
-    best = sorted(best, key=lambda trial: trial[key])
-    for measure, (name, colour) in MEASURES.items():
-        _dots(axes, [trial[key] for trial in trials], _percents(trials, measure), colour, 0.15)
-        axes.plot([trial[key] for trial in best], _percents(best, measure), "o-", color=colour, label=name)
+def _against(axes: Axes, key: str, label: str, trials: Entries) -> None:
+    """Trials faintly, and a line through the best at each value, or in each run of neighbouring values."""
     places = [trial[key] for trial in trials]
+    values = sorted(set(places))
+    runs = {value: rank * MOST_LINE_POINTS[key] // len(values) for rank, value in enumerate(values)}
+    leaders = {runs[trial[key]]: trial for trial in sorted(trials, key=lambda trial: trial["score"])}
+    best = [leaders[run] for run in sorted(leaders)]
+    for measure, (name, colour) in MEASURES.items():
+        _dots(axes, places, _percents(trials, measure), colour, 0.15)
+        axes.plot([trial[key] for trial in best], _percents(best, measure), "o-", color=colour, label=name)
+    # Failed trials would flatten the lines. The next chart shows them all.
+    lowest = max(min(_percents(trials, "worst_group")), min(_percents(best, "worst_group")) - 12)
+    axes.set_ylim(lowest - 1, max(_percents(trials, "average")) + 1)
     if min(places) > 0 and max(places) > 30 * min(places):
         axes.set_xscale("log")
         axes.xaxis.set(major_locator=LogLocator(numticks=6), minor_locator=NullLocator())

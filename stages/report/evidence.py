@@ -37,6 +37,12 @@ class Evidence:
         found = [record for record in self.results if record.stage == "adversary"]
         return max(reversed(found), key=lambda record: record.id in own, default=None)
 
+    @property
+    def swept(self) -> Record | None:
+        """The result whose trials are drawn."""
+        heads = [record for record in self.results if record.stage == "head"]
+        return self.adversary or (self.model if self.model in heads else next(reversed(heads), None))
+
     @cached_property
     def snapshot(self) -> Snapshot:
         return read_snapshot(snapshot_path(self.workdir.folder(self.source.id), self.plain["snapshot"]))

@@ -55,12 +55,15 @@ class Parted:
 
 @dataclass(frozen=True)
 class Doubts:
-    """Training rows, the clearest cases first."""
+    """Of training rows."""
 
-    mislabelled: np.ndarray
+    mislabelled: np.ndarray  # the likeliest first
     hard: np.ndarray  # plain training gets them wrong, yet their labels are trusted
     chance: np.ndarray  # [all rows] that a label is wrong
     really_flipped: int | None  # of `mislabelled`, where the noise was added on purpose
+
+    def examples(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.mislabelled[:count], spaced(self.hard, count)
 
 
 def spaced(rows: np.ndarray, most: int) -> np.ndarray:
@@ -82,9 +85,10 @@ def doubts(evidence: Evidence) -> Doubts | None:
     snapshot, rows = evidence.snapshot, evidence.snapshot.rows
     train, chance = rows.of(TRAIN), np.zeros(len(rows), np.float32)
     chance[train] = evidence.found["mislabelled"]
-    doubted = _descending(np.flatnonzero(chance > PROBABLY), chance)
+    doubted = np.flatnonzero(chance > PROBABLY)
+    doubted = doubted[np.argsort(-chance[doubted], kind="stable")]
     trusted = train[chance[train] < UNLIKELY]
-    hard = _descending(trusted[snapshot.logits[trusted].argmax(1) != rows.labels[trusted]], snapshot.losses)
+    hard = trusted[snapshot.logits.argmax(1)[trusted] != rows.labels[trusted]]
     flipped = None if rows.clean_labels is None else int((rows.clean_labels != rows.labels)[doubted].sum())
     return Doubts(doubted, hard, chance, flipped)
 
@@ -131,10 +135,6 @@ def _members(ids: np.ndarray, groups: int, rank: np.ndarray | None = None) -> li
     order = np.arange(len(ids)) if rank is None else rank.argsort()
     order = order[ids[order].argsort(kind="stable")]
     return np.split(order, np.bincount(ids, minlength=groups).cumsum()[:-1])
-
-
-def _descending(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return rows[np.argsort(-values[rows], kind="stable")]
 
 
 def _accuracy(right: np.ndarray) -> Accuracy:

@@ -51,13 +51,8 @@ class Gallery:
     def __init__(self, evidence: Evidence, classes: list[Parted], doubts: Doubts | None) -> None:
         self.snapshot, self.rows = evidence.snapshot, evidence.snapshot.rows
         wanted = [side.compared for parted in classes for side in (parted.hard, parted.rest)]
-        wanted += [
-            rows
-            for parted in classes
-            for count in (MOST_EXAMPLES, MOST_WRITTEN)
-            for rows in parted.examples(count)
-        ]
-        wanted += [doubts.mislabelled[:MOST_EXAMPLES], doubts.hard[:MOST_EXAMPLES]] if doubts else []
+        for shown in filter(None, [*classes, doubts]):
+            wanted += [*shown.examples(MOST_EXAMPLES), *shown.examples(MOST_WRITTEN)]
         self.positions = np.unique(np.concatenate([np.zeros(0, int), *wanted]))
         self.originals: Originals | None = None
         self.lack = ""
@@ -80,13 +75,15 @@ class Gallery:
                     [" ".join(column[place] for column in texts) for place in side] for side in (hard, rest)
                 )
                 traits = word_traits(*joined)[:MOST_WORDS]
-        examples = (self.examples(rows, columns) for rows in parted.examples(self.count))
+        examples = (self._examples(rows, columns) for rows in parted.examples(self.count))
         return Portrait(parted, attributes[:MOST_ATTRIBUTES], traits, *examples)
 
-    def examples(self, positions: np.ndarray, columns: list[str] | None = None) -> list[Example]:
-        """The first few of those rows."""
+    def doubted_and_hard(self, doubts: Doubts | None) -> list[list[Example]]:
+        return [self._examples(rows) for rows in doubts.examples(self.count)] if doubts else [[], []]
+
+    def _examples(self, positions: np.ndarray, columns: list[str] | None = None) -> list[Example]:
         with ThreadPoolExecutor() as pool:  # Pillow decodes without the interpreter's lock
-            return list(pool.map(lambda row: self._example(row, columns), positions[: self.count].tolist()))
+            return list(pool.map(lambda row: self._example(row, columns), positions.tolist()))
 
     def _example(self, position: int, columns: list[str] | None) -> Example:
         names, place = self.rows.class_names, int(self.positions.searchsorted(position))

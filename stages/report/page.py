@@ -26,7 +26,7 @@ def write_report(evidence: Evidence, target: Path) -> Output:
 def _content(evidence: Evidence) -> dict[str, Any]:
     classes, doubts = findings.parted_classes(evidence), findings.doubts(evidence)
     gallery = Gallery(evidence, classes[:MOST_PORTRAITS], doubts)
-    swept = evidence.adversary or evidence.model
+    mislabelled, only_hard = gallery.doubted_and_hard(doubts)
     made = sorted([evidence.source, *evidence.results], key=lambda record: record.started)
     return {
         "data_name": scores.data_name(evidence.source),
@@ -34,7 +34,7 @@ def _content(evidence: Evidence) -> dict[str, Any]:
         "source": evidence.source,
         "model": evidence.model,
         "adversary": evidence.adversary,
-        "swept": swept,
+        "swept": evidence.swept,
         "split": {"test": "test", "val": "validation"}[evidence.split],
         "scored_rows": evidence.plain[evidence.split]["n"],
         "unit": scores.unit_of(evidence),
@@ -46,8 +46,8 @@ def _content(evidence: Evidence) -> dict[str, Any]:
         "other_classes": classes[MOST_PORTRAITS:],
         "lacks": [f"{gallery.lack} Rows are shown by id alone."] if gallery.lack else [],
         "doubts": doubts,
-        "mislabelled": gallery.examples(doubts.mislabelled) if doubts else [],
-        "only_hard": gallery.examples(doubts.hard) if doubts else [],
+        "mislabelled": mislabelled,
+        "only_hard": only_hard,
         "search_charts": charts.search_charts(evidence),
         "training_charts": charts.training_charts(evidence),
         "commands": list(dict.fromkeys(record.command for record in made)),
