@@ -14,7 +14,7 @@ from brdro_pipe.configs.limits import MAX_TRIALS
 from brdro_pipe.configs.settings import DataSettings, Section, Settings
 
 PRESETS = Path(__file__).parent / "presets"
-KINDS = ("image", "text", "table")
+KINDS = ("image", "text", "table", "learner")
 SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
     for name, field in Settings.model_fields.items()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from brdro_pipe.cache.workdir import Record
 from brdro_pipe.configs.errors import UserError
-from brdro_pipe.configs.layers import split_names
-from brdro_pipe.configs.settings import Precision
+from brdro_pipe.configs.layers import split_names, validated
+from brdro_pipe.configs.settings import Precision, TrainSettings
 from brdro_pipe.graph import DEFAULT_WORKDIR, Graph, Reply, result_of, timed
 from brdro_pipe.loading import open_model
 from brdro_pipe.stages.job import Machine
@@ -24,6 +24,7 @@ def predict(
     workers: int | None = None,
 ) -> Reply:
     """Writes a CSV file with a row for each input: its id, `prediction` and the class probabilities."""
+    validated(TrainSettings, {"precision": precision})
     graph, source, target = Graph(workdir), Path(inputs).expanduser(), Path(out).expanduser()
     record, saved = open_model(graph, model)
     refuse_overwriting(graph, record, target, source)
@@ -47,6 +48,7 @@ def evaluate(
     workers: int | None = None,
 ) -> Reply:
     """Scores a model by group on new labelled rows. The columns are those it was trained with, unless given."""
+    validated(TrainSettings, {"precision": precision})
     record, saved = open_model(Graph(workdir), model)
 
     from brdro_pipe.stages.evaluate import score_new_rows
@@ -56,6 +58,24 @@ def evaluate(
         saved, Path(inputs).expanduser(), label, columns, precision, Machine(device, workers)
     )
     return {"model": record.id, "method": result_of(record)["method"]} | scores
+
+
+@timed
+def export(out: Path | str, *, workdir: Path | str = DEFAULT_WORKDIR, model: str | None = None) -> Reply:
+    """Writes the model for use without this package, and each training row's weight, to a new folder."""
+    from brdro_pipe.stages.export.folder import refuse_occupied, write_export
+
+    graph, target = Graph(workdir), Path(out).expanduser().resolve()
+    refuse_occupied(target)
+    record, saved = open_model(graph, model)
+    for path in graph.inputs(graph.record(record.source)):
+        if target.is_relative_to(path):
+            raise UserError(
+                f"An export inside {path} would change this model's inputs.", "Put --out elsewhere."
+            )
+    result = result_of(record)
+    named = {"model": record.id, "method": result["method"], "out": str(target)}
+    return named | write_export(saved, target, result)
 
 
 def refuse_overwriting(graph: Graph, record: Record, target: Path, *inputs: Path) -> None:

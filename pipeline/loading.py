@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from brdro_pipe.cache.layout import (
     BACKBONE,
@@ -26,9 +26,12 @@ from brdro_pipe.stages.progress import say
 
 if TYPE_CHECKING:
     import numpy as np
+    from torch import nn
 
     from brdro_pipe.cache.snapshot import Snapshot
     from brdro_pipe.stages.saved import SavedModel
+
+Module = TypeVar("Module", bound="nn.Module")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,13 @@ def load_result(id: str | None = None, *, workdir: Path | str = DEFAULT_WORKDIR)
     graph.checked([record], [model, trials])
     table = json.loads(trials.read_bytes()) if TRIALS in record.files else []
     return Result(result_of(record), read_arrays(model), table)
+
+
+def load_repaired(module: Module, id: str | None = None, *, workdir: Path | str = DEFAULT_WORKDIR) -> Module:
+    """A copy of a `Learner`'s module in eval mode, with the weights of `id` or of the best result."""
+    from brdro_pipe.stages.training.networks.own import repaired_copy
+
+    return repaired_copy(module, *open_model(Graph(workdir), id)[1].own_state())
 
 
 def choose_model(graph: Graph, id: str | None) -> Record:

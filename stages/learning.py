@@ -9,6 +9,7 @@ from brdro_pipe.configs.settings import Settings, TrainSettings
 from brdro_pipe.stages.data.images import check_images
 from brdro_pipe.stages.data.load import load_data
 from brdro_pipe.stages.data.types import Data, Images
+from brdro_pipe.stages.job import Machine
 from brdro_pipe.stages.training.networks.base import Network
 from brdro_pipe.stages.training.networks.factory import create_network, restore_network
 
@@ -26,8 +27,8 @@ class Learner(Protocol):
 
 
 class OwnLearner(Learner, Protocol):
-    def fingerprint(self) -> str:
-        """Of the objects' content, which no setting describes."""
+    def fingerprint(self, machine: Machine) -> str:
+        """Of the objects' content, which no setting describes. It is asked for before `load`."""
 
 
 class Configured:

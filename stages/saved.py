@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from brdro_pipe.cache.hdf5 import read_arrays
 from brdro_pipe.cache.rows import VAL, Rows
@@ -21,8 +22,9 @@ from brdro_pipe.stages.methods.selection import choose
 from brdro_pipe.stages.posing import selection_groups
 from brdro_pipe.stages.training.hardware import Hardware
 from brdro_pipe.stages.training.inference import logits_of
-from brdro_pipe.stages.training.networks.base import Network
+from brdro_pipe.stages.training.networks.base import Network, read_description
 from brdro_pipe.stages.training.networks.factory import restore_network
+from brdro_pipe.stages.training.networks.own import OwnNetwork, needs_the_module, repaired_state
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,11 @@ class SavedModel:
         return read_snapshot(self.snapshot).rows
 
     def read_schema(self) -> dict[str, Any]:
-        return json.loads(self.schema.read_bytes())
+        """How to read new rows, which nothing but a Python user's own code knows of their data sets."""
+        schema = json.loads(self.schema.read_bytes())
+        if schema["kind"] == OwnNetwork.family:
+            raise needs_the_module()
+        return schema
 
     def head(self) -> Head:
         arrays = read_arrays(self.model) if self.model else vars(read_snapshot(self.snapshot))
@@ -47,6 +53,16 @@ class SavedModel:
         network, head = restore_network(self.weights.parent, self.weights), self.head()
         network.set_head(head.weight, head.bias)
         return network
+
+    def own_state(self) -> tuple[list[str], dict[str, torch.Tensor]]:
+        """Of a Python user's own module: the names of its final layer, and its repaired `state_dict`."""
+        description = read_description(self.weights.parent) if self.weights else {}
+        if self.weights is None or description["family"] != OwnNetwork.family:
+            raise UserError("This model was not made from a Learner.", "Use `predict` or `export` with it.")
+        details, head = description["details"], self.head()
+        return details["final_layer"], repaired_state(
+            load_file(self.weights), details, head.weight, head.bias
+        )
 
     def logits(self, inputs: Inputs, count: int, precision: Precision, machine: Machine) -> np.ndarray:
         hardware = Hardware.find(machine.device, machine.workers)

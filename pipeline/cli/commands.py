@@ -256,6 +256,17 @@ def report(
     _call(brdro_pipe.report, display.report, locals())
 
 
+@_command("export --out repaired/", "export --out repaired/ --model adversary-1a2b")
+def export(
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    model: o.Model = None,
+    workdir: o.Workdir = WORKDIR,
+    json: o.Json = False,
+) -> None:
+    """Write the best model for use without this package, and the row weights."""
+    _call(brdro_pipe.export, display.export, locals())
+
+
 @_command(
     "experiment label-noise",
     "experiment comparison --data birds.npz --data faces.npz --seeds 5",

@@ -99,6 +99,12 @@ def report(reply: Reply) -> None:
     _line(f"Wrote {reply['out']} ({decimal(reply['bytes'])}).")
 
 
+def export(reply: Reply) -> None:
+    _notes(reply)
+    _line(f"Wrote {reply['model']} to {reply['out']}: {', '.join(reply['files'])}.")
+    _line("Its README.md has the code that loads it.")
+
+
 def status(reply: Reply) -> None:
     _entries(f"{reply['workdir']} ({decimal(reply['bytes'])})", reply["results"])
     if reply["missing"]:

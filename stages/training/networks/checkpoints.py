@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from brdro_pipe.configs.errors import UserError
+from brdro_pipe.stages.data.categories import fold
+from brdro_pipe.stages.progress import say
 
 CONFIG = "config.json"
 
@@ -39,9 +41,32 @@ def find_checkpoint(backbone: str) -> Checkpoint:
     return Checkpoint(backbone, json.loads(config.read_bytes()), [config.parents[2] / "refs" / "main"])
 
 
+def as_classes(outputs: list[str], classes: list[str]) -> list[str]:
+    """The data's class for each of a checkpoint's named outputs, or nothing if they are other classes.
+
+    Where either side has only numbers, the order decides, and the user is told.
+    """
+    numbers, alike = [str(number) for number in range(len(classes))], {fold(name): name for name in classes}
+    outputs = [name.removeprefix("LABEL_") for name in outputs]
+    if len(outputs) != len(classes):
+        return []
+    if set(outputs) == set(classes):
+        return outputs
+    if len(alike) == len(classes) and set(map(fold, outputs)) == set(alike):
+        return [alike[fold(name)] for name in outputs]
+    if outputs != numbers and set(classes) != set(numbers):
+        say(f"The backbone's classes ({', '.join(outputs[:20])}) are not the data's, so it gets a new head.")
+        return []
+    matched = numbers if set(classes) == set(numbers) else sorted(classes)
+    pairs = ", ".join(f"{output} as {name}" for output, name in zip(outputs[:20], matched, strict=False))
+    say(f"The backbone's outputs are read in order: {pairs}. If that is wrong, name them in its {CONFIG}.")
+    return matched
+
+
 def unloadable(backbone: str, error: Exception) -> UserError:
+    reason = (str(error).strip() or repr(error)).splitlines()[0]
     return UserError(
-        f"Cannot load the backbone {backbone}: {str(error).strip().splitlines()[0] if str(error) else repr(error)}",
+        f"Cannot load the backbone {backbone}: {reason}",
         "\nGive --backbone mlp, cnn, a timm name, a hub name such as owner/model, or a saved model's folder. "
         "A hub model needs the network on first use.",
     )

@@ -18,10 +18,10 @@ from brdro_pipe.configs.settings import TrainSettings
 from brdro_pipe.stages.data.types import Data, Images, Inputs
 from brdro_pipe.stages.training.feeds import Feed, Tensors
 from brdro_pipe.stages.training.networks.base import Network
-from brdro_pipe.stages.training.networks.checkpoints import Checkpoint
-from brdro_pipe.stages.training.pixels import ImageFeed, Normalise, SquareCrop
+from brdro_pipe.stages.training.networks.checkpoints import Checkpoint, as_classes
+from brdro_pipe.stages.training.pixels import ImageFeed, Normalise, Prepare, SquareCrop
 
-PREPROCESSING = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
+PREPROCESSING = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std", "fixed_input_size")
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,19 @@ class OwnGeometry:
     """The resizing and cropping that the checkpoint was published with."""
 
     transform: Any
-    grey: bool
 
     def __call__(self, image: Image.Image) -> np.ndarray:
-        return self.transform(image.convert("L") if self.grey else image).permute(1, 2, 0).numpy()
+        return self.transform(image).permute(1, 2, 0).numpy()
+
+
+@dataclass(frozen=True)
+class InGrey:
+    """For a model of one channel."""
+
+    prepare: Prepare
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        return np.atleast_3d(self.prepare(image.convert("L")))
 
 
 class TimmNetwork(Network):
@@ -61,12 +70,13 @@ class TimmNetwork(Network):
         model.reset_classifier(0)
         network = cls(model, model.head_hidden_size, len(data.rows.class_names), settings, details)
         if settings.pretrained and isinstance(classifier, nn.Linear | nn.Conv2d):
-            network.adopt_head(classifier, its_classes, data.rows.class_names)
+            classes = data.rows.class_names
+            network.adopt_head(classifier, as_classes(its_classes, classes), classes)
         return network
 
     @classmethod
     def restore(cls, settings: TrainSettings, classes: int, details: dict[str, Any], folder: Path) -> Self:
-        model = timm.create_model(details["architecture"], **details["arguments"])
+        model = build(details)
         model.reset_classifier(0)
         return cls(model, model.head_hidden_size, classes, settings, details)
 
@@ -82,8 +92,9 @@ class TimmNetwork(Network):
         if not isinstance(inputs, Images):
             raise self.wrong_inputs(inputs)
         transform = timm.data.create_transform(**self.data_config, normalize=False)
-        own = OwnGeometry(transform, grey=self.data_config["input_size"][0] == 1)
-        return ImageFeed(inputs, SquareCrop.asked_for(self.settings) or own, self.settings)
+        prepare = SquareCrop.asked_for(self.settings) or OwnGeometry(transform)
+        grey = self.data_config["input_size"][0] == 1
+        return ImageFeed(inputs, InGrey(prepare) if grey else prepare, self.settings)
 
     def features(self, batch: Tensors) -> torch.Tensor:
         return self.body(self.normalise(batch["pixels"]))
@@ -93,6 +104,14 @@ class TimmNetwork(Network):
             # Tracing fails in many ways on a model whose flow depends on its input. That one runs as it is.
             with suppress(Exception):
                 self.body = fuse(self.body)
+
+
+def build(details: dict[str, Any], **arguments: Any) -> Any:
+    """The architecture without weights. timm takes a fixed image size from the checkpoint's preprocessing."""
+    arguments = details["arguments"] | arguments
+    return timm.create_model(
+        details["architecture"], pretrained_cfg_overlay=details["preprocessing"], **arguments
+    )
 
 
 def _class_names(label_names: list[str] | dict[str, str] | None, count: int) -> list[str]:

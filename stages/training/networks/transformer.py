@@ -19,7 +19,7 @@ from brdro_pipe.stages.data.types import Data, Images, Inputs, Texts, Tokens
 from brdro_pipe.stages.training.feeds import Feed, Tensors, TokenFeed
 from brdro_pipe.stages.training.hardware import Hardware
 from brdro_pipe.stages.training.networks.base import Network
-from brdro_pipe.stages.training.networks.checkpoints import Checkpoint
+from brdro_pipe.stages.training.networks.checkpoints import Checkpoint, as_classes
 from brdro_pipe.stages.training.pixels import ImageFeed, Normalise, SquareCrop
 
 # By what the features are: the input of a classifier's last layer, or the mean over a text's tokens.
@@ -28,6 +28,7 @@ MODELS = {
     "text": "AutoModelForSequenceClassification",
     "mean": "AutoModel",
 }
+CLASSIFIERS = ("SequenceClassification", "ImageClassification")
 NO_CODE = {"trust_remote_code": False}
 DEFAULT_TOKENS = 512
 TEXTS_AT_ONCE = 4096
@@ -46,17 +47,21 @@ class Transformer(Network):
 
     @classmethod
     def create(cls, settings: TrainSettings, data: Data, checkpoint: Checkpoint) -> Self:
-        classifies = any(
-            name.endswith("Classification") for name in checkpoint.config.get("architectures") or []
-        )
+        classifies = any(name.endswith(CLASSIFIERS) for name in checkpoint.config.get("architectures") or [])
         # A classifier's extra layers start at random, and would scramble a frozen encoder's features.
         text_task = "text" if classifies or settings.epochs else "mean"
         task = "image" if isinstance(data.inputs, Images) else text_task
         classes, weights = data.rows.class_names, settings.pretrained
         network, last = cls._build(settings, len(classes), {"task": task}, checkpoint.name, weights)
         if classifies and weights and last is not None:
-            names = network.config.id2label
-            network.adopt_head(last, [names[i].removeprefix("LABEL_") for i in range(len(names))], classes)
+            outputs = [str(name) for _, name in sorted(network.config.id2label.items())]
+            network.adopt_head(last, as_classes(outputs, classes), classes)
+        if task == "image" and settings.image_size:
+            # A model of one fixed size refuses another here, before any work is done.
+            with torch.no_grad():
+                network.eval().features(
+                    {"pixels": torch.zeros(1, 3, settings.image_size, settings.image_size)}
+                )
         return network
 
     @classmethod
@@ -77,16 +82,24 @@ class Transformer(Network):
         reader = transformers.AutoImageProcessor if task == "image" else transformers.AutoTokenizer
         processor = reader.from_pretrained(source, **NO_CODE)
         if task != "image":
+            # From a folder without a tokenizer, transformers makes one that knows no word.
+            if len(processor) <= len(processor.all_special_ids):
+                raise UserError(
+                    f"{source} has no tokenizer.", "Save it there, with `tokenizer.save_pretrained`."
+                )
             processor.pad_token = processor.pad_token or processor.eos_token
             config.pad_token_id = processor.pad_token_id
         if weights:
-            model = auto.from_pretrained(source, config=config, dtype=torch.float32, **NO_CODE)
+            # On a GPU, its kernels would be code fetched from the hub.
+            model = auto.from_pretrained(
+                source, config=config, dtype=torch.float32, use_kernels=False, **NO_CODE
+            )
         else:
             model = auto.from_config(config, dtype=torch.float32, **NO_CODE)
         if task != "mean":
             name, last = [pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear)][-1]
             model.set_submodule(name, nn.Identity())
-            details = details | {"final_layer": name}
+            details = details | {"final_layer": name, "has_bias": last.bias is not None}
         width = config.hidden_size if last is None else last.in_features
         return cls(model, width, classes, settings, details, processor), last
 
@@ -102,7 +115,7 @@ class Transformer(Network):
         super().__init__(model, width, classes, settings, details)
         self.processor, self.config = processor, model.config
         if details["task"] == "image":
-            self.normalise = Normalise(processor.image_mean, processor.image_std)
+            self.normalise = Normalise(*pixel_statistics(processor))
 
     @property
     def max_tokens(self) -> int:
@@ -170,3 +183,10 @@ class Transformer(Network):
             )
         used = {name: arrays[name] for name in arrays if name in self.processor.model_input_names}
         return TokenFeed(used, np.minimum(lengths, self.max_tokens), self.config.pad_token_id)
+
+
+def pixel_statistics(processor: Any) -> tuple[list[float], list[float]]:
+    """The mean and deviation of each channel that the processor takes out, of pixels from 0 to 1."""
+    normalises = getattr(processor, "do_normalize", False)
+    mean, std = (processor.image_mean, processor.image_std) if normalises else (0.0, 1.0)
+    return np.broadcast_to(mean, 3).tolist(), np.broadcast_to(std, 3).tolist()

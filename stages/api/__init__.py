@@ -1,0 +1,1 @@
+"""What Python users hold in their hands: an estimator, a loss, and their own module and data sets."""

@@ -1,0 +1,1 @@
+"""Writes a finished model for use without this package."""
