@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -42,7 +43,7 @@ STYLE: Any = {
     "legend.handletextpad": 0.4,
 }
 MEASURES = {"worst_group": ("worst", COLOURS["repaired"]), "average": ("average", COLOURS["ink"])}
-MOST_LINE_POINTS = {"beta": 64, "bits": 10}
+BANDS = {"beta": 100, "bits": 6}
 Entries = list[dict[str, Any]]
 
 
@@ -109,21 +110,23 @@ def _chart(title: str, draw: Callable[[Axes], None]) -> Chart:
 
 
 def _against(axes: Axes, key: str, label: str, trials: Entries) -> None:
-    """Trials faintly, and a line through the best at each value, or in each run of neighbouring values."""
+    """Trials faintly, and a line through the best at each value, or in each band of close values."""
     places = [trial[key] for trial in trials]
-    values = sorted(set(places))
-    runs = {value: rank * MOST_LINE_POINTS[key] // len(values) for rank, value in enumerate(values)}
-    leaders = {runs[trial[key]]: trial for trial in sorted(trials, key=lambda trial: trial["score"])}
-    best = [leaders[run] for run in sorted(leaders)]
+    is_wide = min(places) > 0 and max(places) > 10 * min(places)
+    edges = (np.geomspace if is_wide else np.linspace)(min(places), max(places), BANDS[key] + 1)[1:-1]
+    ranked = sorted(trials, key=lambda trial: trial["score"])
+    leaders = {int(edges.searchsorted(trial[key])): trial for trial in ranked}
+    best = [leaders[band] for band in sorted(leaders)]
     for measure, (name, colour) in MEASURES.items():
         _dots(axes, places, _percents(trials, measure), colour, 0.15)
         axes.plot([trial[key] for trial in best], _percents(best, measure), "o-", color=colour, label=name)
     # Failed trials would flatten the lines. The next chart shows them all.
     lowest = max(min(_percents(trials, "worst_group")), min(_percents(best, "worst_group")) - 12)
     axes.set_ylim(lowest - 1, max(_percents(trials, "average")) + 1)
-    if min(places) > 0 and max(places) > 30 * min(places):
+    if is_wide:
         axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(numticks=6), minor_locator=NullLocator())
+        steps = (1, 3) if max(places) < 300 * min(places) else (1,)
+        axes.xaxis.set(major_locator=LogLocator(subs=steps, numticks=6), minor_locator=NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.set(xlabel=label, ylabel="validation accuracy, %")
 

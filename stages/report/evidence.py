@@ -52,10 +52,10 @@ class Evidence:
         """The adversary's arrays; empty if none has run."""
         return read_arrays(self.workdir.folder(self.adversary.id) / MODEL) if self.adversary else {}
 
-    @cached_property
-    def predictions(self) -> np.ndarray | None:
-        """The repaired model's, for every row."""
-        return read_arrays(self.workdir.folder(self.model.id) / MODEL)["predictions"] if self.model else None
+    def val_predictions(self, record: Record) -> np.ndarray:
+        """Cross-fitted, if the model was fitted on validation rows."""
+        arrays = read_arrays(self.workdir.folder(record.id) / MODEL)
+        return arrays.get("val_unseen_logits", arrays["val_logits"]).argmax(1)
 
     def trials(self, record: Record) -> list[dict[str, Any]]:
         path = self.workdir.folder(record.id) / TRIALS

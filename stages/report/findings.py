@@ -60,7 +60,7 @@ class Doubts:
     mislabelled: np.ndarray  # the likeliest first
     hard: np.ndarray  # plain training gets them wrong, yet their labels are trusted
     chance: np.ndarray  # [all rows] that a label is wrong
-    really_flipped: int | None  # of `mislabelled`, where the noise was added on purpose
+    flipped: np.ndarray | None  # [all rows] the truth, where the noise was added on purpose
 
     def examples(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         return self.mislabelled[:count], spaced(self.hard, count)
@@ -89,7 +89,7 @@ def doubts(evidence: Evidence) -> Doubts | None:
     doubted = doubted[np.argsort(-chance[doubted], kind="stable")]
     trusted = train[chance[train] < UNLIKELY]
     hard = trusted[snapshot.logits.argmax(1)[trusted] != rows.labels[trusted]]
-    flipped = None if rows.clean_labels is None else int((rows.clean_labels != rows.labels)[doubted].sum())
+    flipped = None if rows.clean_labels is None else rows.clean_labels != rows.labels
     return Doubts(doubted, hard, chance, flipped)
 
 
@@ -102,7 +102,7 @@ def _by_adversary(evidence: Evidence) -> list[Parted]:
     weights = np.bincount(found["found_group"], found["weight"], groups).reshape(-1, 2)
     weights = (weights / weights.sum(1, keepdims=True).clip(1e-30)).ravel()
     plain_right = evidence.snapshot.logits[val].argmax(1) == rows.labels[val]
-    right = None if evidence.predictions is None else evidence.predictions[val] == rows.labels[val]
+    right = evidence.val_predictions(evidence.model) == rows.labels[val] if evidence.model else None
     known = (rows.attributes != UNKNOWN).any(1)
     by_training_rows = known[train].sum() >= known[val].sum()
 

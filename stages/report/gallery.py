@@ -105,7 +105,7 @@ def data_url(kind: str, content: bytes) -> str:
 
 
 def _thumbnail(source: Path | np.ndarray, upright: bool) -> str:
-    image, file = read_image(source, upright), io.BytesIO()
+    image, file = read_image(source, upright, least=THUMBNAIL), io.BytesIO()
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     image.info.clear()  # a photograph's metadata stays out of the page
     kind = "png" if max(image.size) < THUMBNAIL / 2 else "jpeg"
