@@ -27,7 +27,7 @@ class Heads:
     def __len__(self) -> int:
         return len(self.weight)
 
-    def __getitem__(self, trials: slice | torch.Tensor) -> "Heads":
+    def __getitem__(self, trials: slice | list[int] | torch.Tensor) -> "Heads":
         return Heads(self.weight[trials], self.bias[trials])
 
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-# From logits [trials, columns, rows] and the trials' positions: each trial's loss, and its slope in the logits.
+# From logits [trials, columns, rows] and the trials' positions: each loss, and its slope in the logits.
 Loss = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 HISTORY = 6

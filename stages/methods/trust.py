@@ -10,6 +10,7 @@ FOLDS = 4
 # A strongly decayed head follows a shortcut, and would take its exceptions for wrong labels.
 DECAYS = (0.01, 0.0005)
 EVIDENCE = 5.0  # nats by which flips must explain the labels better than a hard task does
+MARGIN = 0.8  # on the limits to upweighting, since the probabilities are estimates
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,25 @@ def estimate_trust(
         return Trust(0.0, rows.new_ones(len(rows)), decay)
     kept, flipped = model.chances(_unseen_logits(heads, rows, folds), labels)
     return Trust(float(model.rate), kept / (kept + flipped), decay)
+
+
+def restrain(weights: torch.Tensor, clean: torch.Tensor, labels: torch.Tensor, classes: int) -> torch.Tensor:
+    """Holds suspect rows below the mean weight, and gives what they lose to the rest of their class.
+
+    A row is suspect if it is more likely mislabelled than not, or if upweighting it would leave the
+    upweighted rows likelier to be mislabelled than the others. `weights` is [trials, rows], summing to 1.
+    """
+    doubt, mean = 1 - clean, 1 / len(clean)
+    ranked, order = doubt.sort()
+    excess = ((ranked - MARGIN * doubt.mean()) * (weights[:, order] > mean)).cumsum(1)
+    suspect = doubt > (ranked * (excess <= 0)).amax(1, keepdim=True).clamp(max=0.5)
+    held, free = weights.clamp(max=MARGIN * mean) * suspect, weights * ~suspect
+    owed, kept = (
+        weights.new_zeros(len(weights), classes).index_add_(1, labels, part)
+        for part in (weights - held, free)
+    )
+    restrained = held + free * (owed / kept.clamp(min=1e-20))[:, labels]
+    return restrained / restrained.sum(1, keepdim=True)
 
 
 def _unseen_logits(heads: Heads, rows: torch.Tensor, folds: torch.Tensor) -> torch.Tensor:

@@ -1,13 +1,13 @@
 """BR-DRO by rounds: the adversary finds groups by best responses, and heads are fitted to its weights."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
 
-from brdro_pipe.configs.settings import AdversarySettings, Grid
+from brdro_pipe.configs.settings import AdversarySettings, Grid, Kind
 from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.brdro.credence import credible_groups
 from brdro_pipe.stages.methods.brdro.game import Groupings, play
@@ -16,7 +16,7 @@ from brdro_pipe.stages.methods.brdro.search import Training, Trial, search
 from brdro_pipe.stages.methods.brdro.sides import ByClass
 from brdro_pipe.stages.methods.grids import expand
 from brdro_pipe.stages.methods.heads import class_balanced, fit_heads
-from brdro_pipe.stages.methods.judge import Judge
+from brdro_pipe.stages.methods.judge import FoundGroups, Judge
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.selection import BLENDED, blend, judge_for, judge_heads
 from brdro_pipe.stages.methods.trust import estimate_trust
@@ -31,62 +31,82 @@ SEARCH_ROWS = 30_000  # past this, the search runs on a sample, and only its bes
 STEPS = 5
 
 
+@dataclass(frozen=True)
+class _Played:
+    adversary: Adversary
+    groupings: Groupings
+    val_hard: torch.Tensor  # [groupings, validation rows]
+    credible: list[FoundGroups]
+
+
 def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
     grid = _grid(settings)
     problem.report_progress(0, STEPS)
-    space, labels, classes = projected(problem), problem.train_labels, problem.classes
+    rows, labels, classes = projected(problem).train, problem.train_labels, problem.classes
     generator = torch.Generator().manual_seed(problem.seed)
     sample = _search_sample(labels, generator)
     problem.report_progress(1, STEPS)
 
-    trust = estimate_trust(space.train, labels, classes, sample, generator)
+    trust = estimate_trust(rows, labels, classes, sample, generator)
+    everything = Training(rows, labels, classes, trust.clean, noisy=trust.flip_rate > 0)
+    training = everything.subset(sample)
     problem.report_progress(2, STEPS)
 
-    rows, own, clean = space.train[sample], labels[sample], trust.clean[sample]
-    balanced = class_balanced(clean, own, classes)[None]
-    reference = fit_heads(rows, own, classes, balanced, REFERENCE_DECAY, tolerance=1e-3)
-    logits = reference.logits(rows)[0]
-    adversary = Adversary(settings.kind, rows, own, clean, logits, generator)
     games = list(product(grid["beta"], grid["top_fraction"]))
-    losses = clean * cross_entropy(logits, own, reduction="none")
-    groupings = play(adversary, ByClass(own, classes, clean), losses, *rows.new_tensor(games).T)
-    val_scores, val_hard = groupings.place(adversary, space.val, problem.val_labels)
-    ease = balanced[0] @ (logits.argmax(1) == own).float()
-    found = credible_groups(val_scores, val_hard, reference.logits(space.val)[0], problem.val_labels, ease)
-    judge = judge_for(problem, found)
+    played = _play(problem, training, settings.kind, games, generator)
     problem.report_progress(3, STEPS)
 
-    training = Training(rows, own, classes, clean, groupings.place(adversary, rows, own)[1])
-    trials, heads, verdicts = search(problem, judge, training, grid, trust.decay)
-    problem.report_progress(STEPS - 1, STEPS)
+    judge = judge_for(problem, played.credible)
+    _, hard = played.groupings.place(played.adversary, training.rows, training.labels)
+    trials, heads, verdicts = search(problem, judge, training, hard, grid, trust.decay)
+    params = _describe(trials, games, played.groupings)
+    problem.report_progress(4, STEPS)
 
     # Only the trials that can enter the result are followed over all the rows.
-    best = verdicts.score.argsort(descending=True, stable=True)[:BLENDED]
-    leaders, heads = [trials[index] for index in best.tolist()], heads[best]
-    scores, hard = groupings[[trial.grouping for trial in leaders]].place(adversary, space.train, labels)
-    training = Training(space.train, labels, classes, trust.clean, hard)
-    renumbered = [trial._replace(grouping=place) for place, trial in enumerate(leaders)]
-    if len(sample) < len(labels):
-        heads = training.fit(renumbered, heads)
-    params = _describe(trials, games, groupings)
-    chosen = [params[index] for index in best.tolist()]
-    outcome, shares = blend(problem, judge, heads, chosen, judge_heads(problem, judge, heads))
+    best = verdicts.score.argsort(descending=True, stable=True)[:BLENDED].tolist()
+    used = [trials[index].grouping for index in best]
+    leaders = [trials[index]._replace(grouping=place) for place, index in enumerate(best)]
+    scores, hard = played.groupings[used].place(played.adversary, rows, labels)
+    heads = heads[best] if len(sample) == len(rows) else everything.fit(hard, leaders, heads[best])
+    outcome, shares = blend(
+        problem, judge, heads, [params[index] for index in best], judge_heads(problem, judge, heads)
+    )
     first = int(shares.argmax())
-    arrays = {
-        "weight": shares @ training.weights(renumbered),
-        "found_group": 2 * labels + (hard[first] > 0.5),
-        "val_found_group": 2 * problem.val_labels + (val_hard[leaders[first].grouping] > 0.5),
-        "adversary_score": scores[first],
-        "mislabelled": 1 - trust.clean,
-    }
     problem.report_progress(STEPS, STEPS)
     return replace(
         outcome,
         trials=[trial | scored for trial, scored in zip(params, verdicts.table(), strict=True)],
-        arrays=arrays,
+        arrays={
+            "weight": shares @ everything.weights(hard, leaders),
+            "found_group": 2 * labels + ((hard[first] > 0.5) & (trust.clean > 0.5)),
+            "val_found_group": 2 * problem.val_labels + (played.val_hard[used[first]] > 0.5),
+            "adversary_score": scores[first],
+            "mislabelled": 1 - trust.clean,
+        },
         facts={"flip_rate": trust.flip_rate, "bits": outcome.params["bits"]},
-        notes=_notes(judge, bool(found)),
+        notes=_notes(judge, played.credible),
     )
+
+
+def _play(
+    problem: Problem,
+    training: Training,
+    kind: Kind,
+    games: list[tuple[float, float]],
+    generator: torch.Generator,
+) -> _Played:
+    """Plays each game, a beta and a starting fraction, from a class-balanced reference head's losses."""
+    rows, labels, trust, val = training.rows, training.labels, training.trust, projected(problem).val
+    balanced = class_balanced(trust, labels, problem.classes)
+    reference = fit_heads(rows, labels, problem.classes, balanced[None], REFERENCE_DECAY, tolerance=1e-3)
+    logits = reference.logits(rows)[0]
+    losses = trust * cross_entropy(logits, labels, reduction="none")
+    adversary = Adversary(kind, rows, labels, trust, logits, generator)
+    groupings = play(adversary, ByClass(labels, problem.classes, trust), losses, *rows.new_tensor(games).T)
+    scores, hard = groupings.place(adversary, val, problem.val_labels)
+    ease = balanced @ (logits.argmax(1) == labels).float()
+    credible = credible_groups(scores, hard, reference.logits(val)[0], problem.val_labels, ease)
+    return _Played(adversary, groupings, hard, credible)
 
 
 def _grid(settings: AdversarySettings) -> Grid:
@@ -126,7 +146,7 @@ def _describe(
     ]
 
 
-def _notes(judge: Judge, found: bool) -> list[str]:
+def _notes(judge: Judge, found: list[FoundGroups]) -> list[str]:
     if judge.groups_used != "none" or not judge.worst_share:
         return []
     if found:

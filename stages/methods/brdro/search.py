@@ -1,7 +1,7 @@
 """Fits heads to the adversary's weights, and spends most of the work on its most promising groupings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from brdro_pipe.stages.methods.heads import Heads, class_balanced, fit_heads, tr
 from brdro_pipe.stages.methods.judge import Judge, Verdicts
 from brdro_pipe.stages.methods.problem import Problem
 from brdro_pipe.stages.methods.selection import judge_heads
+from brdro_pipe.stages.methods.trust import restrain
 
 FINALISTS = 3
 
@@ -24,42 +25,48 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Training:
-    """Some training rows, and what the adversary makes of them."""
+    """Some training rows. `hard` is always [groupings, rows]: their probabilities of the hard side."""
 
     rows: torch.Tensor
     labels: torch.Tensor
     classes: int
     trust: torch.Tensor
-    hard: torch.Tensor  # [groupings, rows]
+    noisy: bool
 
-    def weights(self, trials: list[Trial]) -> torch.Tensor:
+    def subset(self, positions: torch.Tensor) -> "Training":
+        return replace(
+            self, rows=self.rows[positions], labels=self.labels[positions], trust=self.trust[positions]
+        )
+
+    def weights(self, hard: torch.Tensor, trials: list[Trial]) -> torch.Tensor:
         """[trials, rows]. Classes count equally; in each, `share` goes to the hard side, the rest to all."""
         grouping, share, _ = self.rows.new_tensor(trials).T
         # One row's worth is spread over each class, so that a side with no rows takes no weight to itself.
         floor = 1 / self.labels.bincount()[self.labels]
-        sides = class_balanced(self.trust * (self.hard[grouping.long()] + floor), self.labels, self.classes)
-        return class_balanced(self.trust, self.labels, self.classes).lerp(sides, share[:, None])
+        sides = class_balanced(self.trust * (hard[grouping.long()] + floor), self.labels, self.classes)
+        weights = class_balanced(self.trust, self.labels, self.classes).lerp(sides, share[:, None])
+        return restrain(weights, self.trust, self.labels, self.classes) if self.noisy else weights
 
-    def fit(self, trials: list[Trial], start: Heads | None = None) -> Heads:
+    def fit(self, hard: torch.Tensor, trials: list[Trial], start: Heads | None = None) -> Heads:
         parts = []
         for part in trial_slices(len(trials), len(self.rows)):
             decays, begun = [trial.decay for trial in trials[part]], None if start is None else start[part]
-            weights = self.weights(trials[part])
+            weights = self.weights(hard, trials[part])
             parts.append(fit_heads(self.rows, self.labels, self.classes, weights, decays, begun, 1e-3))
         return Heads.joined(parts)
 
 
 def search(
-    problem: Problem, judge: Judge, training: Training, grid: Grid, likely_decay: float
+    problem: Problem, judge: Judge, training: Training, hard: torch.Tensor, grid: Grid, likely_decay: float
 ) -> tuple[list[Trial], Heads, Verdicts]:
     """Screens every grouping with a few heads, and gives the best few the whole grid.
 
     Class-balanced training, with a share of 0, always competes.
     """
-    count = len(training.hard)
+    count = len(hard)
     decay = min(grid["decay"], key=lambda value: abs(math.log(value / likely_decay)))
     screening = [Trial(*trial) for trial in product(range(count), grid["share"][::-2], [decay])]
-    heads = training.fit(screening)
+    heads = training.fit(hard, screening)
     verdicts = judge_heads(problem, judge, heads)
 
     merit = verdicts.score.view(count, -1).amax(1)
@@ -67,6 +74,6 @@ def search(
     wanted = [(finalists[0], 0.0), *product(finalists, grid["share"])]
     further = [Trial(*trial, each) for trial, each in product(wanted, grid["decay"])]
     further = [trial for trial in further if trial not in screening]
-    more = training.fit(further)
+    more = training.fit(hard, further)
     verdicts = Verdicts.joined([verdicts, judge_heads(problem, judge, more)])
     return screening + further, Heads.joined([heads, more]), verdicts
