@@ -40,6 +40,7 @@ def _content(evidence: Evidence) -> dict[str, Any]:
         "unit": scores.unit_of(evidence),
         "finding": scores.finding(evidence),
         "headlines": scores.headlines(evidence),
+        "steady": scores.steady_worst(evidence),
         "groups": scores.by_group(evidence),
         "methods": scores.methods(evidence),
         "portraits": [gallery.portrait(parted) for parted in classes[:MOST_PORTRAITS]],
@@ -66,6 +67,7 @@ def _templates() -> Environment:
     templates.filters.update(percent=wording.percent, count="{:,}".format, short=scores.shortened)
     templates.globals.update(
         wording=wording,
+        steady_rows=scores.STEADY_ROWS,
         colours=charts.COLOURS,
         method_name=scores.method_name,
         knew_all_groups=charts.knew_all_groups,

@@ -1,6 +1,7 @@
 """Before and after: the page's first sentence, the groups' accuracies, and the methods side by side."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from brdro_pipe.stages.job import Output
 from brdro_pipe.stages.report.evidence import Evidence, output_of
 
 MOST_NAME_CHARACTERS = 60
+STEADY_ROWS = 20  # with fewer, a group's interval spans some 40 points or more
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,20 @@ def unit_of(evidence: Evidence) -> str:
 
 
 def finding(evidence: Evidence) -> str:
-    before, after = _before_and_after(evidence)
-    unit, name = unit_of(evidence), shortened(before["worst_group_name"])
-    opening = f"Plain training is {percent(before['worst_group'])}% right on its worst {unit}, “{name}”"
-    if evidence.model is None or after is None:
-        return f"{opening}, and {percent(before['average'])}% on average."
+    unit, steady = unit_of(evidence), steady_worst(evidence)
+    worst, average = steady or headlines(evidence)[0], evidence.plain[evidence.split]["average"]
+    groups = [group for group in by_group(evidence) if not steady or group.rows >= STEADY_ROWS]
+    name = shortened(min(groups, key=lambda group: group.before.value).name)
+    size = f" of {STEADY_ROWS} rows or more" if steady else ""
+    opening = f"Plain training is {percent(worst.before.value)}% right on its worst {unit}{size}, “{name}”"
+    if evidence.model is None or worst.after is None:
+        return f"{opening}, and {percent(average)}% on average."
     method = output_of(evidence.model)["method"]
-    gain = round(after["worst_group"], 3) - round(before["worst_group"], 3)
+    gain = round(worst.after.value, 3) - round(worst.before.value, 3)
     verb = "lifts" if gain > 0 else "lowers" if gain < 0 else "leaves"
     return (
-        f"{opening}; {'BR-DRO' if method.startswith('brdro') else method} {verb} the worst {unit} "
-        f"{'to' if gain else 'at'} {percent(after['worst_group'])}%."
+        f"{opening}; {'BR-DRO' if method.startswith('brdro') else method} {verb} the worst "
+        f"{'such ' if steady else ''}{unit} {'to' if gain else 'at'} {percent(worst.after.value)}%."
     )
 
 
@@ -83,12 +88,26 @@ def headlines(evidence: Evidence) -> list[Change]:
     before, after = _before_and_after(evidence)
     measures = {f"Worst {unit_of(evidence)}": _worst, "Average": _average}
     if "train_weighted_average" in before:
-        measures["Average, at training's mix"] = _train_weighted
+        measures["Train-weighted average"] = _train_weighted
     return [Change(name, of(before), of(after) if after else None) for name, of in measures.items()]
 
 
+def steady_worst(evidence: Evidence) -> Change | None:
+    """The worst of the larger groups, where the very worst is too small to say much."""
+    worst = [scores["groups"][scores["worst_group_name"]] for scores in _before_and_after(evidence) if scores]
+    large = [group for group in by_group(evidence) if group.rows >= STEADY_ROWS]
+    if not large or all(group["n"] >= STEADY_ROWS for group in worst):
+        return None
+    value = attrgetter("value")
+    return Change(
+        f"Worst of {STEADY_ROWS}+ rows",
+        min((group.before for group in large), key=value),
+        min((group.after for group in large if group.after), key=value, default=None),
+    )
+
+
 def by_group(evidence: Evidence) -> list[Change]:
-    """The groups that have rows, the lowest under either model first."""
+    """The groups that have rows: the lowest under either model first, and the very small ones last."""
     before, after = _before_and_after(evidence)
     training = evidence.plain["train"]["groups"]
     changes = [
@@ -102,7 +121,7 @@ def by_group(evidence: Evidence) -> list[Change]:
         for name, group in before["groups"].items()
         if group["n"]
     ]
-    return sorted(changes, key=lambda change: change.lowest)
+    return sorted(changes, key=lambda change: (change.rows < STEADY_ROWS, change.lowest))
 
 
 def methods(evidence: Evidence) -> list[Method]:

@@ -14,7 +14,7 @@ from brdro_pipe.cache.rows import UNKNOWN, Rows
 LEAST_DEVIATIONS = 4.0
 LEAST_DEVIATIONS_OF_ATTRIBUTE = 3.0
 LEAST_GAP = 0.05
-LEAST_WORD_RATIO = 1.8  # or common words would win whenever one side's texts are longer
+LEAST_WORD_RATIO = 1.8
 THRESHOLDS = np.linspace(0, 1, 101)
 READ_CHARACTERS = 2000
 
@@ -53,16 +53,21 @@ def column_traits(group: pd.DataFrame, rest: pd.DataFrame) -> list[Trait]:
 
 
 def word_traits(group: list[str], rest: list[str]) -> list[Trait]:
-    """Words that are commoner on either side."""
+    """The texts' length, and words that are commoner on either side than its texts' length explains."""
     if not (group and rest):
         return []
-    inside, outside = _word_counts(group), _word_counts(rest)
+    sides = [[re.findall(r"\w+", text[:READ_CHARACTERS].lower()) for text in side] for side in (group, rest)]
+    inside, outside = (Counter(word for words in side for word in set(words)) for side in sides)
+    longer = (1 + inside.total() / len(group)) / (1 + outside.total() / len(rest))
     traits = []
     for word in sorted(inside.keys() | outside.keys()):
-        shares = inside[word] / len(group), outside[word] / len(rest)
-        if max(shares) >= max(LEAST_GAP, LEAST_WORD_RATIO * min(shares)):
-            traits.append(Trait("", "says", word, *shares))
-    return _widest_first(_clear(traits, len(group), len(rest), LEAST_DEVIATIONS, LEAST_GAP / 2))
+        here, there = inside[word] / len(group), outside[word] / len(rest)
+        if here >= LEAST_WORD_RATIO * there * max(1, longer) or there >= LEAST_WORD_RATIO * here / min(
+            1, longer
+        ):
+            traits.append(Trait("", "says", word, here, there))
+    length = column_traits(*(pd.DataFrame({"words": list(map(len, side))}) for side in sides))
+    return _widest_first(length + _clear(traits, len(group), len(rest), LEAST_DEVIATIONS, LEAST_GAP / 2))
 
 
 def number_text(value: float) -> str:
@@ -98,10 +103,6 @@ def _commonest_inside(name: str, values: list[str], inside: np.ndarray, outside:
     if gaps[had] + LEAST_GAP >= -gaps[lacked]:
         return Trait(name, "is", values[had], shares[0][had], shares[1][had])
     return Trait(name, "is not", values[lacked], 1 - shares[0][lacked], 1 - shares[1][lacked])
-
-
-def _word_counts(texts: list[str]) -> Counter[str]:
-    return Counter(word for text in texts for word in set(re.findall(r"\w+", text[:READ_CHARACTERS].lower())))
 
 
 def _clear(

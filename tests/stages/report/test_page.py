@@ -152,6 +152,16 @@ def test_many_classes_with_no_attributes_and_no_test_rows(many_classes):
     assert "Training curves" not in page and len(page) < 300_000
 
 
+def test_a_tiny_worst_group_does_not_take_the_first_sentence(tmp_path):
+    labels, split = np.arange(600) % 2, np.arange(600) // 200
+    features, attributes = 2.0 * labels[:, None] - 1, np.zeros(600, int)
+    features[-2:], attributes[-2:] = -features[-2:], 1  # two groups of one test row, both wrong
+    np.savez(tmp_path / "f.npz", features=features, labels=labels, split=split, attributes=attributes)
+    brdro_pipe.import_features(tmp_path / "f.npz", workdir=tmp_path / "work")
+    page = words(page_of(tmp_path / "work"))
+    assert "100.0% right on its worst group of 20 rows or more" in page and "Worst group, % 0.0" in page
+
+
 def test_out_never_takes_the_place_of_data(photos, tmp_path):
     path, work = extract_small_table(tmp_path)
     (tmp_path / "link.html").symlink_to(path)

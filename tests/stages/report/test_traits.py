@@ -38,8 +38,20 @@ def test_chance_sets_nothing_apart(size):
 
 
 def test_words_count_once_a_text_on_either_side():
-    group, rest = ["The RAIN, rain"] * 60 + ["the"] * 40, ["the sun"] * 40 + ["the"] * 60
-    assert word_traits(group, rest) == [Trait("", "says", "rain", 0.6, 0), Trait("", "says", "sun", 0, 0.4)]
+    group, rest = ["RAIN, rain"] * 60 + ["the the"] * 40, ["the sun"] * 40 + ["the the"] * 60
+    assert {trait.value: (trait.inside, trait.outside) for trait in word_traits(group, rest)} == {
+        "rain": (0.6, 0),
+        "the": (0.4, 1),
+        "sun": (0, 0.4),
+    }
+
+
+def test_short_texts_are_told_by_their_length_and_not_by_the_words_that_they_lack():
+    random = np.random.default_rng(0)
+    group, rest = (
+        [" ".join(random.choice(list("abcdefghijklmnopqrst"), size)) for _ in range(2000)] for size in (4, 16)
+    )
+    assert word_traits(group, rest) == [Trait("words", "≤", "4", 1, 0)]
 
 
 def test_unknown_attributes_are_left_out_of_the_shares():
