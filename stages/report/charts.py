@@ -69,7 +69,7 @@ def training_charts(evidence: Evidence) -> list[Chart]:
     first, charts = output_of(evidence.source), []
     retrained = [record for record in evidence.results if record.stage == "retrain"]
     last = evidence.model if evidence.model in retrained else next(reversed(retrained), None)
-    histories = {"plain": first.get("history"), "retrained": last and output_of(last)["history"]}
+    histories = {"plain": first.get("history"), "retrained": output_of(last)["history"] if last else None}
     if any(histories.values()):
         charts.append(_chart("Training loss", partial(_losses, histories=histories)))
     if histories["plain"]:

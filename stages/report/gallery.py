@@ -69,7 +69,9 @@ class Gallery:
         match self.originals:
             case Table(frame):
                 traits = column_traits(frame.iloc[hard], frame.iloc[rest])[:MOST_COLUMNS]
-                columns = list(dict.fromkeys([*(trait.subject for trait in traits), *frame]))[:MOST_COLUMNS]
+                columns = list(dict.fromkeys([*(trait.subject for trait in traits), *frame.columns]))[
+                    :MOST_COLUMNS
+                ]
             case Texts(texts):
                 joined = (
                     [" ".join(column[place] for column in texts) for place in side] for side in (hard, rest)
@@ -95,7 +97,7 @@ class Gallery:
             case Texts(texts):
                 return Example(*known, texts=[shortened(each[place], MOST_TEXT_CHARACTERS) for each in texts])
             case Table(frame):
-                shown = columns or list(frame)[:MOST_CELLS]
+                shown = columns or list(frame.columns[:MOST_CELLS])
                 return Example(*known, cells={name: _cell_text(frame[name].iloc[place]) for name in shown})
         return Example(*known)
 

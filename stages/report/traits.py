@@ -48,7 +48,9 @@ def column_traits(group: pd.DataFrame, rest: pd.DataFrame) -> list[Trait]:
     """At most one for each column."""
     if not (len(group) and len(rest)):
         return []
-    best = (max(_candidates(name, group[name], rest[name]), key=lambda trait: trait.gap) for name in group)
+    best = (
+        max(_candidates(name, group[name], rest[name]), key=lambda trait: trait.gap) for name in group.columns
+    )
     return _widest_first(_clear(best, len(group), len(rest), LEAST_DEVIATIONS))
 
 

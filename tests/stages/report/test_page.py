@@ -12,6 +12,7 @@ from base64 import b64decode
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 import brdro_pipe
@@ -150,6 +151,16 @@ def test_many_classes_with_no_attributes_and_no_test_rows(many_classes):
         assert said in page
     assert part(page, "found").count("<article") == 6
     assert "Training curves" not in page and len(page) < 300_000
+
+
+def test_data_sets_from_python_are_shown_by_id(tmp_path):
+    torch.manual_seed(0)
+    inputs = torch.randn(300, 4)
+    rows = torch.utils.data.TensorDataset(inputs, (inputs[:, 0] + torch.randn(300) > 0).long())
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+    brdro_pipe.run(learner=brdro_pipe.Learner(model, "2", rows), epochs=1, workdir=tmp_path)
+    page = page_of(tmp_path)
+    assert BY_ID_ALONE in page and "train/" in part(page, "found") and "Retraining" in page
 
 
 def test_a_tiny_worst_group_does_not_take_the_first_sentence(tmp_path):
