@@ -1,0 +1,1 @@
+"""Measurements for the docs. Run them from the checkout, as `python -m benchmarks.NAME`."""
