@@ -12,6 +12,7 @@ import torch
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.launch import world_size
 
+MOST_WORKERS = 24
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's malloc.h
 
 
@@ -23,11 +24,7 @@ class Hardware:
     @classmethod
     def find(cls, device: str | None = None, workers: int | None = None) -> "Hardware":
         chosen = find_device(device)
-        cores = max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-        if workers is None:
-            # On a CPU the network is the slow part, and needs the cores itself.
-            workers = min(cores, 14) if chosen.type == "cuda" else max(1, torch.get_num_threads() // 6)
-        return cls(chosen, workers)
+        return cls(chosen, _default_workers(chosen) if workers is None else workers)
 
     @property
     def fast_bf16(self) -> bool:
@@ -36,6 +33,17 @@ class Hardware:
         # Without these instructions bf16 is emulated, and many times slower than fp32.
         capabilities = torch.cpu.get_capabilities()
         return bool(capabilities.get("amx_bf16") or capabilities.get("avx512_bf16"))
+
+
+def _default_workers(device: torch.device) -> int:
+    if device.type == "cpu":
+        # Large photographs take longer than the network does. With small ones, spare workers sleep.
+        return min(torch.get_num_threads(), MOST_WORKERS // 3)
+
+    from joblib import cpu_count  # unlike the system's count, it heeds a container's or Slurm's limit
+
+    cores = cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(max(1, cores - 1), MOST_WORKERS)
 
 
 def find_device(name: str | None) -> torch.device:
