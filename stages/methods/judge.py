@@ -9,10 +9,12 @@ from brdro_pipe.configs.settings import SelectionSettings
 from brdro_pipe.stages.evaluation.groups import Groups
 from brdro_pipe.stages.methods.problem import GroupsUsed
 
-BLUR = 0.06  # a row this near the boundary, in units of the logits' spread, counts as partly right
-SOFTNESS = 0.01  # groups this near the worst count too
+# The next three are for groups of one row. They fade as the smallest group grows, and its luck with it.
+BLUR = 0.55  # a row this near the boundary, in units of the logits' spread, counts as partly right
+SOFTNESS = 0.2  # groups this near the worst count too
+OFFSET_COST = 10.0  # the price of each class's squared offset
+FEWEST_ROWS = 10  # smaller groups are smoothed like one of this size
 PRIOR_ROWS = 2  # each group is scored as if it also had this many rows of typical accuracy
-OFFSET_COST = 0.002  # keeps the offsets that the score hardly depends on near zero
 OFFSET_STEPS = 16
 RIVALS = 3  # the wrong classes that an offset is likely to bring to the top
 STEADY_ROWS = 25  # a known group of this size is believed as much as the found ones
@@ -49,11 +51,13 @@ class Grouped:
     ids: torch.Tensor
     rows: torch.Tensor
     sizes: torch.Tensor
+    fewest: int
 
     @classmethod
     def from_ids(cls, ids: torch.Tensor, rows: torch.Tensor | None = None) -> "Grouped":
         _, ids, sizes = ids.unique(return_inverse=True, return_counts=True)
-        return cls(ids, torch.arange(len(ids), device=ids.device) if rows is None else rows, sizes)
+        rows = torch.arange(len(ids), device=ids.device) if rows is None else rows
+        return cls(ids, rows, sizes, max(FEWEST_ROWS, int(sizes.min())))
 
     def sums(self, values: torch.Tensor) -> torch.Tensor:
         """[rows, trials] -> [groups, trials]"""
@@ -62,7 +66,8 @@ class Grouped:
 
     def soft_worst(self, right: torch.Tensor) -> torch.Tensor:
         accuracy = (self.sums(right) + PRIOR_ROWS * right.mean(0)) / (self.sizes[:, None] + PRIOR_ROWS)
-        return -SOFTNESS * (-accuracy / SOFTNESS).logsumexp(0)
+        softness = SOFTNESS / self.fewest**0.5
+        return -softness * (-accuracy / softness).logsumexp(0)
 
 
 class Judge:
@@ -89,12 +94,14 @@ class Judge:
             known = Grouped.from_ids(ids, rows)
             # Found groups stand in for the rows without attributes, the more as known groups are small.
             lacking = 1 - len(rows.unique()) / len(labels) if found and settings.group_fraction == 1 else 0
-            lent = lacking * STEADY_ROWS / (STEADY_ROWS + int(known.sizes.min()))
+            lent = lacking * STEADY_ROWS / (STEADY_ROWS + known.fewest)
             terms = [(1 - lent, known), *((lent * share, grouped) for share, grouped in terms)]
             # The paper's rule for a fraction p of group labels: p * worst group + (1 - p) * average.
             self.worst_share *= settings.group_fraction
             self.groups_used = "selection" if self.worst_share else "none"
         self.terms = [(share, grouped) for share, grouped in terms if share > 0]
+        scarcity = sum(share / grouped.fewest for share, grouped in self.terms)
+        self.blur, self.offset_cost = BLUR * scarcity ** (1 / 3), OFFSET_COST * scarcity
 
     def __call__(self, logits: torch.Tensor) -> Verdicts:
         """Judges logits [trials, rows, classes]."""
@@ -111,11 +118,11 @@ class Judge:
         def smooth_score(offsets: torch.Tensor) -> torch.Tensor:
             theirs = offsets.gather(0, rivals.flatten(0, 1)).view_as(margins)
             moved = (margins - theirs).amin(0) + offsets.index_select(0, self.labels)
-            return self._score((moved / BLUR).clamp(-20, 20).sigmoid())
+            return self._score((moved / self.blur).clamp(-20, 20).sigmoid())
 
         offsets = spread.new_zeros(self.classes, len(spread))
         if self.tunes:
-            offsets = _climb(lambda at: smooth_score(at) - OFFSET_COST * at.square().mean(0), offsets)
+            offsets = _climb(lambda at: smooth_score(at) - self.offset_cost * at.square().sum(0), offsets)
         right = ((logits + (offsets * spread)[:, None]).max(0).indices == self.labels[:, None]).float()
         _, shown = self.terms[0]
         worst = (shown.sums(right) / shown.sizes[:, None]).amin(0)

@@ -14,7 +14,7 @@ from brdro_pipe.stages.methods.judge import FoundGroups, Judge, Verdicts
 from brdro_pipe.stages.methods.problem import GroupsUsed, Outcome, Problem
 
 BLENDED = 10
-NEAR = 0.02  # a head that scores this much below the best gets 1 / e of its share
+NEAR = 0.012  # a head that scores this much below the best gets 1 / e of its share
 FOUND_SHARE = 0.35  # found groups hold merely hard rows too, so the worst class keeps most of the say
 
 

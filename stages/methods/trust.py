@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch.nn.functional import one_hot
 
 from brdro_pipe.stages.methods.heads import Heads, fit_heads, trial_slices
 
@@ -10,6 +11,8 @@ FOLDS = 4
 # A strongly decayed head follows a shortcut, and would take its exceptions for wrong labels.
 DECAYS = (0.01, 0.0005)
 EVIDENCE = 5.0  # nats by which flips must explain the labels better than a hard task does
+PRIOR = 0.1
+SCORING_STEPS = 30
 MARGIN = 0.8  # on the limits to upweighting, since the probabilities are estimates
 
 
@@ -35,6 +38,15 @@ class _NoiseModel:
 
     def cost(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return -torch.add(*self.chances(logits, labels)).log().sum()
+
+    def slopes(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Of each row's log-likelihood, in the logit of twice the rate, the scale's log and the shifts."""
+        kept, flipped = self.chances(logits, labels)
+        chance, own = kept + flipped, kept / (1 - self.rate)
+        by_rate = (flipped - own * self.rate) * (1 - 2 * self.rate) / chance
+        errors = one_hot(labels, len(self.shifts)) - (logits * self.scale + self.shifts).softmax(1)
+        by_shift = errors * ((kept - own * self.rate / max(1, len(self.shifts) - 1)) / chance)[:, None]
+        return torch.column_stack([by_rate, self.scale * (by_shift * logits).sum(1), by_shift])
 
 
 def estimate_trust(
@@ -86,18 +98,24 @@ def _unseen_logits(heads: Heads, rows: torch.Tensor, folds: torch.Tensor) -> tor
 
 
 def _fit_noise(logits: torch.Tensor, labels: torch.Tensor, flips: bool) -> _NoiseModel:
-    """Maximum likelihood, with a faint prior that keeps separable rows from sending it to infinity."""
-    free = logits.new_zeros(logits.shape[1] + 2, requires_grad=True)
-    optimiser = torch.optim.LBFGS([free], max_iter=30, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+    """Maximum likelihood by Fisher scoring. A faint prior keeps it finite on separable rows."""
 
     def model(at: torch.Tensor) -> _NoiseModel:
-        return _NoiseModel(flips * (at[0] - 2).sigmoid() / 2, at[1].clamp(max=5).exp(), at[2:])
+        return _NoiseModel(flips * (at[0] - 2).sigmoid() / 2, at[1].exp(), at[2:])
 
-    def cost() -> torch.Tensor:
-        optimiser.zero_grad()
-        value = (model(free).cost(logits, labels) + free.square().sum() / 20) / len(labels)
-        value.backward()
-        return value.detach()
+    def cost(at: torch.Tensor) -> float:
+        return float(model(at).cost(logits, labels) + PRIOR / 2 * at.square().sum())
 
-    optimiser.step(cost)
-    return model(free.detach())
+    point = logits.new_zeros(logits.shape[1] + 2)
+    least = cost(point)
+    for _ in range(SCORING_STEPS):
+        slopes = model(point).slopes(logits, labels).double()
+        information = slopes.T @ slopes + PRIOR * torch.eye(len(point), device=point.device)
+        step = torch.linalg.solve(information, slopes.sum(0) - PRIOR * point).float()
+        step /= step.abs().max().clamp(min=1)
+        while (reached := cost(point + step)) > least and step.abs().max() > 1e-3:
+            step /= 3
+        point, gain, least = point + step, least - reached, reached
+        if gain < 0.01:
+            break
+    return model(point)

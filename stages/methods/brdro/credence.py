@@ -12,18 +12,17 @@ from brdro_pipe.stages.methods.judge import FoundGroups, Grouped
 
 CONSULTED = 3
 WIDEST_GAP = 0.4  # a side that lags by more is no likelier to be a real group
-# Each sign counts for nothing at its first value, and in full at its second.
-SEPARATION = (0.02, 0.08)  # nats a row
-EASE = (0.84, 0.91)  # the reference head's class-balanced accuracy on training rows
-SHARES = (0.25, 0.85)  # of the score, for clearly separate groups, in a hard task and in an easy one
+FAINT, CLEAR = 0.02, 0.08  # separation, in nats a row, that counts for nothing, and in full
+MOST = 0.85  # of the score, that found groups may decide
+EASY_ERROR = 0.09  # past about this error rate, their share falls with its square
 
 
 def credible_groups(
-    scores: torch.Tensor, hard: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor, ease: torch.Tensor
+    scores: torch.Tensor, hard: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor, error: torch.Tensor
 ) -> list[FoundGroups]:
     """From validation rows' `scores` and `hard` [groupings, rows], and the reference head's `logits` there.
 
-    Empty if no grouping is credible.
+    `error` is that head's class-balanced error rate on training rows. Empty if no grouping is credible.
     """
     right, ids = (logits.argmax(1) == labels).float()[:, None], 2 * labels + (hard > 0.5)
     worst = torch.cat([Grouped.from_ids(each).soft_worst(right) for each in (labels, *ids)])
@@ -31,10 +30,6 @@ def credible_groups(
     apart = separation(ByClass(labels, logits.shape[1], scores.new_ones(len(labels))), scores, hard)
     merit, chosen = (apart * gap).square().topk(min(CONSULTED, len(ids)))
     shares = merit / merit.sum().clamp(min=1e-20)
-    shares *= _ramp(shares @ apart[chosen], SEPARATION)
-    shares *= SHARES[0] + (SHARES[1] - SHARES[0]) * _ramp(ease, EASE)
+    shares *= ((shares @ apart[chosen] - FAINT) / (CLEAR - FAINT)).clamp(0, 1)
+    shares *= (EASY_ERROR / error).square().clamp(max=MOST)
     return [(share, groups) for share, groups in zip(shares.tolist(), ids[chosen], strict=True) if share > 0]
-
-
-def _ramp(value: torch.Tensor, ends: tuple[float, float]) -> torch.Tensor:
-    return ((value - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)

@@ -7,7 +7,7 @@ from torch.nn.functional import one_hot
 
 from brdro_pipe.configs.settings import Kind
 
-BETAS = (0.03, 0.3)
+BETAS = (0.03, 0.1, 0.3)
 BIT_PRICE = 0.03  # at beta = 1, relative to what the bottleneck's best component explains
 LANDMARKS = 1024  # up to this many rows the kernel is exact; past it, this is Nyström's method
 

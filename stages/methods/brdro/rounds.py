@@ -104,8 +104,8 @@ def _play(
     adversary = Adversary(kind, rows, labels, trust, logits, generator)
     groupings = play(adversary, ByClass(labels, problem.classes, trust), losses, *rows.new_tensor(games).T)
     scores, hard = groupings.place(adversary, val, problem.val_labels)
-    ease = balanced @ (logits.argmax(1) == labels).float()
-    credible = credible_groups(scores, hard, reference.logits(val)[0], problem.val_labels, ease)
+    error = balanced @ (logits.argmax(1) != labels).float()
+    credible = credible_groups(scores, hard, reference.logits(val)[0], problem.val_labels, error)
     return _Played(adversary, groupings, hard, credible)
 
 
