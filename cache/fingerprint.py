@@ -16,6 +16,8 @@ from brdro_pipe.cache.atomic import write_json
 SETTLED_NANOSECONDS = 2_000_000_000
 MISSING = "missing"
 WORKDIR_MARK = ".brdro-locks"
+# No folder of images or weights depends on such files, and users save predictions and reports there.
+OUTPUTS = (".csv", ".html")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -71,7 +73,7 @@ class Digests:
 
 def _walk(folder: str) -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith("."):
+        if entry.name.startswith(".") or entry.name.endswith(OUTPUTS):
             continue
         if entry.is_file():
             yield entry.path

@@ -16,7 +16,7 @@ from brdro_pipe.configs.errors import UserError
 def creating(path: Path) -> Iterator[tuple[h5py.File, Path]]:
     """Yields a new file, and where it lies until it is renamed into place."""
     # Through a Python file a full disk is an ordinary OSError, and forked loaders inherit no HDF5 lock.
-    with replacing(path) as aside, aside.open("wb+", buffering=0) as raw, h5py.File(raw, "w") as file:
+    with replacing(path) as aside, aside.open("wb+") as raw, h5py.File(raw, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
         yield file, aside
 

@@ -159,6 +159,15 @@ class Workdir:
         """Makes a result the newest. The time is the file's content, so that it survives a copy."""
         write_json(self.folder(record.id) / USED, time.time())
 
+    def remembered(self, question: str, answer: Callable[[], str]) -> str:
+        path = self.path / WORKDIR_MARK / f"{question}.json"
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(path.read_bytes())
+        given = answer()
+        with suppress(OSError):  # a full or read-only work folder can still be read
+            write_json(path, given)
+        return given
+
     def own_files(self, id: str) -> list[Path]:
         folder = self.folder(id)
         files = (path for path in sorted(folder.rglob("*")) if path.is_file())

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 from brdro_pipe.cache.fingerprint import MISSING, fingerprint
-from brdro_pipe.cache.layout import snapshot_epochs
+from brdro_pipe.cache.layout import MODEL, snapshot_epochs, snapshot_path
 from brdro_pipe.cache.workdir import Record, Workdir
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.launch import is_leader
+from brdro_pipe.configs.layers import validated
+from brdro_pipe.configs.settings import Settings
 from brdro_pipe.stages.job import Job
 from brdro_pipe.stages.progress import say
 
@@ -136,6 +138,23 @@ class Graph(Workdir):
         records = self.records(*(stages or MODELS))
         self.refuse_unreadable(*(stages or MODELS))
         return [r for r in records if r.output and r.source == source.id and not self.is_outdated(r)]
+
+    def best_of(self, source: Record, models: list[Record]) -> Record:
+        """The best on validation rows, under the last one's rule. The verdict is kept, to spare loading torch."""
+        if len(models) == 1:
+            return models[0]
+        paths = [self.folder(record.id) / MODEL for record in models]
+        snapshot = snapshot_path(self.folder(source.id), self.epochs(source)[-1])
+        rule = {name: models[-1].settings[name] for name in ("seed", "selection")}
+
+        def compare() -> str:
+            from brdro_pipe.stages.saved import best_by_validation
+
+            return models[best_by_validation(snapshot, paths, validated(Settings, rule))].id
+
+        question = fingerprint(REVISIONS, rule, self.checked([source, *models], [snapshot, *paths]))
+        best = self.remembered(question, compare)
+        return next(record for record in models if record.id == best)
 
     def is_outdated(self, record: Record) -> bool:
         """Whether an upstream result was rebuilt otherwise, or the weights that this one began from changed."""

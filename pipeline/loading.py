@@ -19,8 +19,6 @@ from brdro_pipe.cache.layout import (
 )
 from brdro_pipe.cache.workdir import Record
 from brdro_pipe.configs.errors import UserError, unknown
-from brdro_pipe.configs.layers import validated
-from brdro_pipe.configs.settings import Settings
 from brdro_pipe.graph import DEFAULT_WORKDIR, MODELS, Graph, result_of
 from brdro_pipe.stages.progress import say
 
@@ -88,17 +86,8 @@ def choose_model(graph: Graph, id: str | None) -> Record:
             )
         return record
     source = graph.source()
-    models = [record for record in graph.models(source) if not result_of(record).get("loses_to_head")]
-    if len(models) < 2:
-        return models[0] if models else choose_model(graph, source.id)
-
-    from brdro_pipe.stages.saved import best_by_validation
-
-    paths = [graph.folder(record.id) / MODEL for record in models]
-    snapshot = snapshot_path(graph.folder(source.id), graph.epochs(source)[-1])
-    graph.checked([source, *models], [snapshot, *paths])
-    rule = validated(Settings, {name: models[-1].settings[name] for name in ("seed", "selection")})
-    return models[best_by_validation(snapshot, paths, rule)]
+    models = graph.models(source)
+    return graph.best_of(source, models) if models else choose_model(graph, source.id)
 
 
 def open_model(graph: Graph, id: str | None) -> tuple[Record, SavedModel]:

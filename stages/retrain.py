@@ -22,7 +22,7 @@ from brdro_pipe.stages.learning import Learner
 from brdro_pipe.stages.methods.brdro.online import live_adversary
 from brdro_pipe.stages.methods.problem import GroupsUsed
 from brdro_pipe.stages.methods.registry import LIVE_ADVERSARIES, Live, find_method
-from brdro_pipe.stages.methods.selection import Choice, choose
+from brdro_pipe.stages.methods.selection import choose
 from brdro_pipe.stages.methods.weighter import Resampler, Weighter
 from brdro_pipe.stages.posing import selection_groups
 from brdro_pipe.stages.training import ranks
@@ -119,16 +119,16 @@ class Retraining:
         assert method.live
         return method.live(live)
 
-    def _choose(self, logits: list[torch.Tensor], offsets: bool) -> Choice:
-        rule = self.settings.selection.model_copy(update={"offsets": offsets})
-        labels = torch.from_numpy(self.rows.labels[self.rows.of(VAL)])
-        return choose(torch.stack(logits), labels, self.val_groups, rule, self.arrays.get("val_found_group"))
-
     def _keep_if_best(self, epoch: int, kept: dict[str, Any]) -> dict[str, Any]:
         logits = torch.from_numpy(
             logits_of(self.network, self.feed, self.rows.of(VAL), self.hardware, "Validating")
         )
-        choice = self._choose([logits, *([kept["logits"]] if kept else [])], self.settings.selection.offsets)
+        rivals = torch.stack([logits, *([kept["logits"]] if kept else [])])
+        labels, found = (
+            torch.from_numpy(self.rows.labels[self.rows.of(VAL)]),
+            self.arrays.get("val_found_group"),
+        )
+        choice = choose(rivals, labels, self.val_groups, self.settings.selection, found)
         if choice.best == 0:
             weights = self.network.weights()
             weights["head.bias"] += choice.offsets[0]
@@ -141,15 +141,6 @@ class Retraining:
         plan, kept, head = self.plan, training.kept, self.network.head
         self.network.describe(folder)
         self.network.save_weights(folder / RETRAINED_WEIGHTS)
-        notes, lost = [], False
-        if plan.earlier:
-            choice = self._choose([self.arrays["val_logits"], kept["logits"]], offsets=False)
-            if lost := choice.best == 0:
-                theirs, ours = (f"{100 * scores['score']:.1f}" for scores in choice.scores)
-                notes.append(
-                    f"On validation rows this network loses to stage two's head, {plan.earlier.name} "
-                    f"(selection score {ours} against {theirs}), so `predict` keeps the head."
-                )
         found = {name: self.arrays[name] for name in self.arrays if name != "val_unseen_logits"}
         described = {
             "method": plan.method,
@@ -158,9 +149,8 @@ class Retraining:
             "params": plan.params | {"epoch": kept["epoch"]},
             "groups_used": max(self.groups_used, kept["used"], key=get_args(GroupsUsed).index),
             "select": self.settings.selection.select,
-            "loses_to_head": lost,
             "history": training.history,
             "plain": plain_result(snapshot_path(plan.source, plan.snapshot)),
         }
         arrays = found | {"head_weight": head.weight, "head_bias": head.bias}
-        return described | store_model(folder, self.rows, logits, arrays, notes)
+        return described | store_model(folder, self.rows, logits, arrays, [])
