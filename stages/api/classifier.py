@@ -23,7 +23,7 @@ from brdro_pipe.stages.data.splits import make_split
 from brdro_pipe.stages.data.types import Vectors, row_numbers
 from brdro_pipe.stages.methods.problem import Outcome
 from brdro_pipe.stages.posing import dump_of, pose
-from brdro_pipe.stages.training.hardware import find_device
+from brdro_pipe.stages.training.hardware import fast_products, find_device
 
 CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -118,7 +118,8 @@ class BRDROClassifier(ClassifierMixin, BaseEstimator):
         )
         dump = dump_of(rows, 0, (values - origin).astype(np.float32, copy=False))
         problem = pose(rows, [dump], settings, find_device(self.device))
-        outcome = SOLVERS[settings.adversary.solver](problem, settings.adversary)
+        with fast_products():
+            outcome = SOLVERS[settings.adversary.solver](problem, settings.adversary)
         self._keep_head(outcome, origin)
         self._keep_findings(outcome, rows, count)
         return self
