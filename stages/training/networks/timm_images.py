@@ -16,6 +16,7 @@ from torch.fx.experimental.optimization import fuse
 from brdro_pipe.configs.errors import unknown
 from brdro_pipe.configs.settings import TrainSettings
 from brdro_pipe.stages.data.types import Data, Images, Inputs
+from brdro_pipe.stages.progress import say
 from brdro_pipe.stages.training.feeds import Feed, Tensors
 from brdro_pipe.stages.training.networks.base import Network
 from brdro_pipe.stages.training.networks.checkpoints import Checkpoint, as_classes
@@ -67,18 +68,20 @@ class TimmNetwork(Network):
             "arguments": arguments,
             "preprocessing": {key: published[key] for key in PREPROCESSING if key in published},
         }
-        model.reset_classifier(0)
-        network = cls(model, model.head_hidden_size, len(data.rows.class_names), settings, details)
+        network = cls(
+            model, _remove_classifier(model, arguments), len(data.rows.class_names), settings, details
+        )
         if settings.pretrained and isinstance(classifier, nn.Linear | nn.Conv2d):
             classes = data.rows.class_names
             network.adopt_head(classifier, as_classes(its_classes, classes), classes)
+        elif settings.pretrained and len(its_classes) == len(data.rows.class_names):
+            say("The backbone's classifier is not one linear layer, so it gets a new head.")
         return network
 
     @classmethod
     def restore(cls, settings: TrainSettings, classes: int, details: dict[str, Any], folder: Path) -> Self:
         model = build(details)
-        model.reset_classifier(0)
-        return cls(model, model.head_hidden_size, classes, settings, details)
+        return cls(model, _remove_classifier(model, details["arguments"]), classes, settings, details)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -112,6 +115,14 @@ def build(details: dict[str, Any], **arguments: Any) -> Any:
     return timm.create_model(
         details["architecture"], pretrained_cfg_overlay=details["preprocessing"], **arguments
     )
+
+
+def _remove_classifier(model: Any, arguments: dict[str, Any]) -> int:
+    """Returns the width of the features that the model now gives."""
+    width = getattr(model.get_classifier(), "in_features", model.head_hidden_size)
+    # Unless told again, many architectures go back to average pooling here.
+    model.reset_classifier(0, **{name: arguments[name] for name in arguments if name == "global_pool"})
+    return width
 
 
 def _class_names(label_names: list[str] | dict[str, str] | None, count: int) -> list[str]:

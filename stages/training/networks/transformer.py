@@ -79,6 +79,7 @@ class Transformer(Network):
         task, last = details["task"], None
         auto = getattr(transformers, MODELS[task])
         config = transformers.AutoConfig.from_pretrained(source, **NO_CODE)
+        _check_reads(config, task, settings.backbone)
         reader = transformers.AutoImageProcessor if task == "image" else transformers.AutoTokenizer
         processor = reader.from_pretrained(source, **NO_CODE)
         if task != "image":
@@ -183,6 +184,15 @@ class Transformer(Network):
             )
         used = {name: arrays[name] for name in arrays if name in self.processor.model_input_names}
         return TokenFeed(used, np.minimum(lengths, self.max_tokens), self.config.pad_token_id)
+
+
+def _check_reads(config: Any, task: str, backbone: str) -> None:
+    if task == "image" and type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+        raise UserError(
+            f"The backbone {backbone} cannot read images.", "Choose an image model as --backbone."
+        )
+    if task != "image" and not hasattr(config.get_text_config(), "vocab_size"):
+        raise UserError(f"The backbone {backbone} cannot read texts or tables.", "Leave --backbone out.")
 
 
 def pixel_statistics(processor: Any) -> tuple[list[float], list[float]]:
