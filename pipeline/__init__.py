@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from brdro_pipe.applying import evaluate, export, predict
     from brdro_pipe.configs.errors import UserError
-    from brdro_pipe.experiment import run_experiment
+    from brdro_pipe.experiment.command import run_experiment
     from brdro_pipe.loading import load_repaired, load_result, load_snapshot
     from brdro_pipe.reporting import report
     from brdro_pipe.stages.api.classifier import BRDROClassifier
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "applying": ["evaluate", "export", "predict"],
     "configs.errors": ["UserError"],
-    "experiment": ["run_experiment"],
+    "experiment.command": ["run_experiment"],
     "loading": ["load_repaired", "load_result", "load_snapshot"],
     "stages.api.classifier": ["BRDROClassifier"],
     "stages.api.learner": ["Learner"],

@@ -12,8 +12,8 @@ from scipy.stats import sem
 
 import brdro_pipe
 from brdro_pipe import UserError, run_experiment
-from brdro_pipe.cells import plan
 from brdro_pipe.configs.experiment import SHIPPED, read_experiment, shipped_names
+from brdro_pipe.experiment.cells import plan
 
 SIZES = "{ rows = 120, val_rows = 60, test_rows = 60, noise_columns = 2 }"
 SMALL = f'{{ dataset = "synthetic", epochs = 0, options = {SIZES} }}'

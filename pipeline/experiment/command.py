@@ -1,15 +1,15 @@
-"""`experiment`: a grid of runs over seeds, made of the cached stages, that ends in a table and a figure."""
+"""Runs an experiment over its seeds, and writes its table and figure."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from brdro_pipe.cache.fingerprint import fingerprint
-from brdro_pipe.cells import plan
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.experiment import Experiment, Launcher, Options, read_experiment
 from brdro_pipe.configs.layers import split_names, validated
+from brdro_pipe.experiment.cells import plan
+from brdro_pipe.experiment.launching import launch
 from brdro_pipe.graph import DEFAULT_WORKDIR, Graph, Reply, timed
-from brdro_pipe.launching import launch
 from brdro_pipe.loading import load_result, load_snapshot
 from brdro_pipe.stages.experiments.tables import Measurement, Row, each_seed, repeats, summarise, write_table
 

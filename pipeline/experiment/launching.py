@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from brdro_pipe.cells import Cell, Done
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.experiment import Launcher
+from brdro_pipe.experiment.cells import Cell, Done
 from brdro_pipe.stages.progress import progress_bar, say
 
 TIMEOUT_MINUTES = 24 * 60
