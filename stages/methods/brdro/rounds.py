@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from brdro_pipe.configs.settings import AdversarySettings, Grid, Kind
-from brdro_pipe.stages.methods.basis import projected
+from brdro_pipe.stages.methods.basis import fit_basis, projected
 from brdro_pipe.stages.methods.brdro.credence import credible_groups
 from brdro_pipe.stages.methods.brdro.game import Groupings, play
 from brdro_pipe.stages.methods.brdro.responses import BETAS, Adversary
@@ -19,7 +19,7 @@ from brdro_pipe.stages.methods.heads import class_balanced, fit_heads
 from brdro_pipe.stages.methods.judge import FoundGroups, Judge
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.selection import BLENDED, blend, judge_for, judge_heads
-from brdro_pipe.stages.methods.trust import estimate_trust
+from brdro_pipe.stages.methods.trust import Trust, estimate_trust
 
 GRID = {
     "top_fraction": (0.025, 0.07, 0.2),  # of each class, where the adversary's group starts
@@ -42,12 +42,16 @@ class _Played:
 def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
     grid = _grid(settings)
     problem.report_progress(0, STEPS)
-    rows, labels, classes = projected(problem).train, problem.train_labels, problem.classes
+    labels, classes = problem.train_labels, problem.classes
     generator = torch.Generator().manual_seed(problem.seed)
     sample = _search_sample(labels, generator)
+    early = _early_trust(problem, sample, generator)  # first, so that one snapshot is in memory at a time
+    rows = projected(problem).train
     problem.report_progress(1, STEPS)
 
     trust = estimate_trust(rows, labels, classes, sample, generator)
+    if early is not None and early.flip_rate > trust.flip_rate:
+        trust = replace(early, decay=trust.decay)
     everything = Training(rows, labels, classes, trust.clean, noisy=trust.flip_rate > 0)
     training = everything.subset(sample)
     problem.report_progress(2, STEPS)
@@ -86,6 +90,21 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
         facts={"flip_rate": trust.flip_rate, "bits": outcome.params["bits"]},
         notes=_notes(judge, played.credible),
     )
+
+
+def _early_trust(problem: Problem, sample: torch.Tensor, generator: torch.Generator) -> Trust | None:
+    """From the first of several snapshots, taken before the network could memorise wrong labels."""
+    first, last, labels = problem.dumps[0], problem.dumps[-1], problem.train_labels
+    if first is last:
+        return None
+    rows = fit_basis(first.train, problem.device).project(first.train)
+    trust = estimate_trust(rows, labels, problem.classes, sample, generator)
+    unseen = (problem.holdout & (trust.clean < 0.5)).nonzero()[:, 0]
+    if last.head is None or not len(unseen):
+        return trust
+    # If the network came to predict the suspects that it never saw, they were a minority, and not noise.
+    predicted = last.head.logits(last.train.subset(unseen.cpu().numpy())).argmax(1)
+    return None if (predicted == labels[unseen]).float().mean() > 0.5 else trust
 
 
 def _play(
