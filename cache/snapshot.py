@@ -63,7 +63,7 @@ def check_room(folder: Path, size: int) -> None:
     free = shutil.disk_usage(folder).free
     if size > free:
         raise UserError(
-            f"This needs {size / 1e6:,.0f} MB, and the disk of {folder.parent} has {free / 1e6:,.0f} MB free.",
+            f"This needs {size / 1e6:,.0f} MB, and {folder.parent} has {free / 1e6:,.0f} MB free.",
             "Free some space (see `brdro-pipe clean`), raise --dump-every, or choose another --workdir.",
         )
 

@@ -47,7 +47,7 @@ def evaluate(
     device: str | None = None,
     workers: int | None = None,
 ) -> Reply:
-    """Scores a model by group on new labelled rows. The columns are those it was trained with, unless given."""
+    """Scores a model by group on new labelled rows, by the columns of its training data or those given."""
     validated(TrainSettings, {"precision": precision})
     record, saved = open_model(Graph(workdir), model)
 

@@ -140,7 +140,7 @@ class Graph(Workdir):
         return [r for r in records if r.output and r.source == source.id and not self.is_outdated(r)]
 
     def best_of(self, source: Record, models: list[Record]) -> Record:
-        """The best on validation rows, under the last one's rule. The verdict is kept, to spare loading torch."""
+        """The best on validation rows, by the last one's rule. The verdict is kept, to spare loading torch."""
         if len(models) == 1:
             return models[0]
         paths = [self.folder(record.id) / MODEL for record in models]
@@ -157,7 +157,7 @@ class Graph(Workdir):
         return next(record for record in models if record.id == best)
 
     def is_outdated(self, record: Record) -> bool:
-        """Whether an upstream result was rebuilt otherwise, or the weights that this one began from changed."""
+        """Whether its input files have changed, or an upstream result was rebuilt otherwise."""
         for name, digest in record.reads.items():
             id, _, file = name.partition("/")
             upstream = self.find(id)

@@ -46,7 +46,7 @@ class Learners(nn.ModuleList):
 
 
 class Training:
-    """Trains `network` on the rows at `positions`. Every draw is seeded by its step, so a resumed run is exact."""
+    """Trains `network` on the rows at `positions`. Draws are seeded by step, so a resumed run is exact."""
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ def wait_for_all() -> None:
 
 
 def agreed(answer: bool) -> bool:
-    """The leader's answer, for a question that its own writing could settle otherwise for a slower process."""
+    """The leader's answer, since its own writing could change what a slower process sees."""
     answers = [answer]
     if world_size() > 1:
         distributed.broadcast_object_list(answers, src=0)
