@@ -86,19 +86,16 @@ class Judge:
     ) -> None:
         self.labels, self.classes, self.tunes = labels, classes, settings.offsets
         self.groups_used: GroupsUsed = "none"
-        self.worst_share = 0.0 if settings.select == "average" else 1.0
+        self.by_average = settings.select == "average"
         terms = [(share, Grouped.from_ids(ids)) for share, ids in found]
         terms.append((1 - sum(share for share, _ in found), Grouped.from_ids(labels)))
         if groups is not None and groups.members.nnz and settings.select != "no-groups":
             ids, rows = (torch.from_numpy(part).long().to(labels.device) for part in groups.members.nonzero())
             known = Grouped.from_ids(ids, rows)
-            # Found groups stand in for the rows without attributes, the more as known groups are small.
-            lacking = 1 - len(rows.unique()) / len(labels) if found and settings.group_fraction == 1 else 0
-            lent = lacking * STEADY_ROWS / (STEADY_ROWS + known.fewest)
+            # The rest stand in for the rows without attributes, the more as the known groups are small.
+            lent = (1 - len(rows.unique()) / len(labels)) * STEADY_ROWS / (STEADY_ROWS + known.fewest)
             terms = [(1 - lent, known), *((lent * share, grouped) for share, grouped in terms)]
-            # The paper's rule for a fraction p of group labels: p * worst group + (1 - p) * average.
-            self.worst_share *= settings.group_fraction
-            self.groups_used = "selection" if self.worst_share else "none"
+            self.groups_used = "none" if self.by_average else "selection"
         self.terms = [(share, grouped) for share, grouped in terms if share > 0]
         scarcity = sum(share / grouped.fewest for share, grouped in self.terms)
         self.blur, self.offset_cost = BLUR * scarcity ** (1 / 3), OFFSET_COST * scarcity
@@ -129,8 +126,9 @@ class Judge:
         return Verdicts((offsets * spread).T, spread, right.mean(0), worst, smooth_score(offsets))
 
     def _score(self, right: torch.Tensor) -> torch.Tensor:
-        worst = sum(share * grouped.soft_worst(right) for share, grouped in self.terms)
-        return self.worst_share * worst + (1 - self.worst_share) * right.mean(0)
+        if self.by_average:
+            return right.mean(0)
+        return torch.stack([share * grouped.soft_worst(right) for share, grouped in self.terms]).sum(0)
 
 
 def _climb(score: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor) -> torch.Tensor:

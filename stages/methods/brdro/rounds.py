@@ -166,7 +166,7 @@ def _describe(
 
 
 def _notes(judge: Judge, found: list[FoundGroups]) -> list[str]:
-    if judge.groups_used != "none" or not judge.worst_share:
+    if judge.groups_used != "none" or judge.by_average:
         return []
     if found:
         return ["With no group labels, selection used the classes and the groups that the adversary found."]

@@ -26,7 +26,6 @@ BIASED_AND_FAIR = torch.stack([logits(3.0, -0.5), logits(1.1, 1.1)])
         ({}, 1, "selection"),
         ({"select": "average"}, 0, "none"),
         ({"select": "no-groups"}, 0, "none"),
-        ({"group_fraction": 0.02}, 0, "selection"),
     ],
 )
 def test_each_rule_picks_its_own_winner(settings, best, used):
