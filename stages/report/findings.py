@@ -44,6 +44,16 @@ class Parted:
         """The least by which plain training fails on the hard side, given how few rows may show it."""
         return 1 - self.hard.accuracy.before.interval[1] if self.hard.accuracy else 0
 
+    @property
+    def caveat(self) -> str:
+        """The adversary always has a side to name, whether or not it fails, or gains from the repair."""
+        hard, rest = self.hard.accuracy, self.rest.accuracy
+        if hard and rest and hard.before.value >= rest.before.value:
+            return "Plain training does no worse here than on the rest, so this is not a failing group."
+        if hard and hard.after and hard.after.value < hard.before.value and not hard.is_within_chance:
+            return "The repair gives up accuracy here, in favour of other rows."
+        return ""
+
     def examples(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """From the hard side's upper half, not its very top, and from the middle half of the rest."""
         hard, rest = self.hard.rows, self.rest.rows
