@@ -44,6 +44,7 @@ class OwnProcessing:
 
 class Transformer(Network):
     family = "transformers"
+    body: Any
 
     @classmethod
     def create(cls, settings: TrainSettings, data: Data, checkpoint: Checkpoint) -> Self:

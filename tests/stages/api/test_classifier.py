@@ -15,7 +15,7 @@ QUICK = {"beta": 0.1, "grid": {"top_fraction": [0.1], "share": [0.5], "decay": [
 
 
 def test_passes_every_check_of_scikit_learn():
-    results = check_estimator(BRDROClassifier(**QUICK), on_skip=None)
+    results = check_estimator(BRDROClassifier(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
     check_dataframe_column_names_consistency("BRDROClassifier", BRDROClassifier(**QUICK))
 

@@ -185,15 +185,20 @@ def test_refuses_settings_that_would_do_nothing(sets, tmp_path):
         brdro_pipe.extract(learner=Learner(Net(), "fc", sets["val"]), workdir=tmp_path, augment=True)
 
 
-def test_imports_only_what_it_needs(tmp_path):
+def test_imports_only_what_it_needs_and_another_process_finds_its_result(tmp_path):
     code = """
 import sys, brdro_pipe
 assert "torch" not in sys.modules and "Learner" in dir(brdro_pipe)
 import torch
+torch.manual_seed(0)
 rows = torch.utils.data.TensorDataset(torch.randn(40, 3), torch.arange(40) % 2)
-model = torch.nn.Sequential(torch.nn.Linear(3, 2))
-brdro_pipe.extract(learner=brdro_pipe.Learner(model, "0", rows), epochs=0)
+class Own(torch.nn.Sequential):
+    def forward(self, rows):
+        return self[0](rows) if "a" in {"a", "b"} else [row for row in rows]
+model = Own(torch.nn.Linear(3, 2))
+print(brdro_pipe.extract(learner=brdro_pipe.Learner(model, "0", rows), epochs=0)["cached"])
 brdro_pipe.load_repaired(model)
 assert not {"timm", "torchvision", "transformers"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    outputs = [subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) for _ in "12"]
+    assert outputs == ["False\n", "True\n"]
