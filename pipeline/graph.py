@@ -140,7 +140,7 @@ class Graph(Workdir):
         return [r for r in records if r.output and r.source == source.id and not self.is_outdated(r)]
 
     def best_of(self, source: Record, models: list[Record]) -> Record:
-        """The best on validation rows, by the last one's rule. The verdict is kept, to spare loading torch."""
+        """The best by the last one's selection rule. The verdict is kept, to spare loading torch."""
         if len(models) == 1:
             return models[0]
         paths = [self.folder(record.id) / MODEL for record in models]

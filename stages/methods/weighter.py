@@ -21,7 +21,7 @@ class Weighter(nn.Module):
     This base class is plain training.
     """
 
-    # A method that trains helper models asks for more. Of a trial's adjacent learners the first is the result.
+    # A method that trains helper models asks for more. A trial's first learner is its result.
     learners_per_trial = 1
     # [training rows] chances to draw batches by, with replacement. None shuffles.
     sampling: torch.Tensor | None = None

@@ -76,6 +76,6 @@ def _crop_and_flip(image: Image.Image, random: np.random.Generator) -> Image.Ima
     area, stretch = random.uniform(0.7, 1), (4 / 3) ** random.uniform(-1, 1)
     kept = np.minimum(1, np.sqrt([area * stretch, area / stretch])) * image.size
     corner = random.uniform(0, 1, 2) * (image.size - kept)
-    left, top, right, bottom = (*np.floor(corner).astype(int), *np.ceil(corner + kept).astype(int))
+    left, top, right, bottom = map(int, (*np.floor(corner), *np.ceil(corner + kept)))
     image = image.crop((left, top, right, bottom))
     return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else image

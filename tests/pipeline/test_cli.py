@@ -99,7 +99,7 @@ def test_every_command_has_examples_and_help_names_every_choice(command):
 
 def test_help_status_and_repeats_load_no_torch(command, table, work):
     command("run", *flags(table))
-    for words in (["--help"], ["status"], ["run", *flags(table)]):
+    for words in (["run", "--help"], ["status"], ["run", *flags(table)]):
         arguments = [
             sys.executable,
             "-X",

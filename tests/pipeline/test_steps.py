@@ -87,7 +87,8 @@ def test_methods_that_lack_groups_are_listed_and_the_rest_run(arrays, tmp_path, 
 
 
 def test_a_model_that_predicts_one_class_says_so(tmp_path, work):
-    np.savez(tmp_path / "flat.npz", features=np.ones((100, 3)), labels=np.arange(100) % 5 == 0)
+    rows = np.arange(100)
+    np.savez(tmp_path / "flat.npz", features=np.ones((100, 3)), labels=rows % 5 == 0, split=rows % 2)
     brdro_pipe.import_features(tmp_path / "flat.npz", workdir=work)
     assert "predicts one class" in brdro_pipe.head("erm", workdir=work)["results"][0]["notes"][-1]
 
