@@ -14,7 +14,7 @@ test: .venv/.installed-dev
 lint: build/links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd build && PYTHONPATH=links ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd build && PYTHONPATH=links ../$(BIN)/lint-imports ../pyproject.toml --no-cache
 
 types: build/links
 	cd build && MYPYPATH=links ../$(BIN)/mypy --config-file ../pyproject.toml -p brdro_pipe

@@ -9,8 +9,8 @@ from typer import Option
 from brdro_pipe.configs.errors import UserError
 
 
-def _option(help: str, metavar: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=help, metavar=metavar, **{"show_default": False} | more)
+def _option(help: str, metavar: str, *names: str, show_default: bool = False, **more: Any) -> Any:
+    return Option(*names, help=help, metavar=metavar, show_default=show_default, **more)
 
 
 Workdir = Annotated[Path, _option("The folder that holds all results.", "DIR", show_default=True)]

@@ -28,7 +28,7 @@ def preset_of(source: Record) -> Layer:
 
 def inherit(preset: Layer, source: Record, user: Layer) -> Settings:
     """A later stage's settings. Its data is always the extraction's."""
-    earlier = {name: source.settings[name] for name in ("seed", "train") if name in source.settings}
+    earlier: Layer = {name: source.settings[name] for name in ("seed", "train") if name in source.settings}
     return validated(Settings, merged(preset, earlier, user) | {"data": source.settings["data"]})
 
 

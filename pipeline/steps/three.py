@@ -36,8 +36,8 @@ def retrain(
     """Stage three: trains the whole network with stage two's weights, or with `method` running live."""
     graph, user = Graph(workdir), user_layer(config, options, ["train", "selection", "retrain"])
     named = graph.record(source, "extract", "import", "adversary", "head") if source else None
-    origin = graph.source(named and named.source)
-    _check_retrainable(graph, origin, learner and learner.fingerprint(Machine(device, workers)))
+    origin = graph.source(named.source if named else None)
+    _check_retrainable(graph, origin, learner.fingerprint(Machine(device, workers)) if learner else None)
     if method is None:
         earlier: Record | None = named if named and named.upstream else _newest_weights(graph, origin)
     else:

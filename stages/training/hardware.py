@@ -69,7 +69,8 @@ def fast_products() -> Iterator[None]:
 
     The only switch for that is leave to round to bf16, which oneDNN takes up on matrix units (AMX) alone.
     """
-    products, capabilities = torch.backends.mkldnn.matmul, torch.cpu.get_capabilities()
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    capabilities = torch.cpu.get_capabilities()
     before = products.fp32_precision
     if capabilities.get("avx512_bf16") and not capabilities.get("amx_bf16"):
         products.fp32_precision = "bf16"
