@@ -23,8 +23,8 @@ from brdro_pipe.stages.methods.trust import Trust, estimate_trust
 
 GRID = {
     "top_fraction": (0.025, 0.07, 0.2),  # of each class, where the adversary's group starts
-    "share": (0.1, 0.25, 0.45, 0.65, 0.8, 0.92),  # of each class's weight, that the adversary hands out
-    "decay": (0.0002, 0.001, 0.005, 0.03),
+    "share": (0.1, 0.25, 0.4, 0.55, 0.68, 0.8, 0.92),  # of a class's weight, for its hard side
+    "decay": (0.0002, 0.001, 0.005, 0.025, 0.1),
 }
 REFERENCE_DECAY = 0.01
 SEARCH_ROWS = 30_000  # past this, the search runs on a sample, and only its best trials see every row

@@ -65,7 +65,9 @@ def search(
     """
     count = len(hard)
     decay = min(grid["decay"], key=lambda value: abs(math.log(value / likely_decay)))
-    screening = [Trial(*trial) for trial in product(range(count), grid["share"][::-2], [decay])]
+    screening = [
+        Trial(*trial) for trial in product(range(count), grid["share"][1::2] or grid["share"], [decay])
+    ]
     heads = training.fit(hard, screening)
     verdicts = judge_heads(problem, judge, heads)
 

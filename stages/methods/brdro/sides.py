@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import logsigmoid, one_hot
 
-SHARPNESS = 12.0  # of a held boundary, in logits for each standard deviation of the scores
+SHARPNESS = 5.0  # of a held boundary, in logits for each standard deviation of the scores
 LEAST = 0.005  # of its class, that either side of a free boundary holds
 MIXTURE_STEPS = 3
 
