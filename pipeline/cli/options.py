@@ -24,7 +24,7 @@ Set = Annotated[
 ]
 Device = Annotated[str | None, _option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
 Workers = Annotated[
-    int | None, _option("Processes that decode images. They never change a result.", "N", min=0)
+    int | None, _option("Workers that decode images. They never change a result.", "N", min=0)
 ]
 Source = Annotated[
     str | None, _option("The result to read, as `status` lists it. Default: the newest.", "ID", "--from")

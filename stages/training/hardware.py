@@ -1,4 +1,4 @@
-"""Chooses the device, the precision and the number of loading processes."""
+"""Chooses the device, the precision and the number of loading workers."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's malloc.h
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
-    workers: int  # processes that decode inputs while the network computes
+    workers: int  # threads or processes that decode inputs
 
     @classmethod
     def find(cls, device: str | None = None, workers: int | None = None) -> "Hardware":
@@ -37,7 +37,6 @@ class Hardware:
 
 def _default_workers(device: torch.device) -> int:
     if device.type == "cpu":
-        # Large photographs take longer than the network does. With small ones, spare workers sleep.
         return min(torch.get_num_threads(), MOST_WORKERS // 3)
 
     from joblib import cpu_count  # unlike the system's count, it heeds a container's or Slurm's limit

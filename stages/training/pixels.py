@@ -1,7 +1,9 @@
 """Batches of images: decoding, augmentation and geometry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from brdro_pipe.configs.settings import TrainSettings
 from brdro_pipe.stages.data.images import read_image
 from brdro_pipe.stages.data.types import Images
 from brdro_pipe.stages.training.feeds import Feed, Tensors
+from brdro_pipe.stages.training.hardware import Hardware
 
 # From an image to pixels [height, width, 3]: uint8, or floats that are already normalised.
 Prepare = Callable[[Image.Image], np.ndarray]
@@ -49,6 +52,18 @@ class ImageFeed(Feed):
             pixels.append(self.prepare(image))
         # The permutation is free, and leaves the batch channels-last.
         return {"pixels": torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2)}
+
+    def batches(
+        self, batches: Sequence[np.ndarray], hardware: Hardware, draw: int | None = None
+    ) -> Iterator[Tensors]:
+        """On a CPU, decoding takes turns with the network, whose threads all wait when one is interrupted."""
+        if hardware.device.type != "cpu" or not (self.decodes and hardware.workers):
+            yield from super().batches(batches, hardware, draw)
+            return
+        turn = 2 * hardware.workers
+        with ThreadPoolExecutor(hardware.workers) as pool:  # Pillow works without the interpreter's lock
+            for start in range(0, len(batches), turn):
+                yield from list(pool.map(partial(self.load, draw=draw), batches[start : start + turn]))
 
 
 class Normalise(nn.Module):
