@@ -25,7 +25,7 @@ from brdro_pipe.stages.training.networks.base import Network
 from brdro_pipe.stages.training.networks.factory import create_network
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-IMAGES, TEXTS, STEPS = 640, 4000, 5
+IMAGES, TEXTS, STEPS = 640, 2500, 5
 BASELINE_PART = 5  # a baseline gets one input in this many, and its time is multiplied to match
 
 
@@ -35,8 +35,8 @@ def image_features(bench: Bench) -> Iterator[Comparison]:
     ours, features = _extract(network, Images(paths, upright=False), len(paths), hardware)
     size, model = network.inference_rows(hardware), frozen_features(network, hardware)
     [batch] = network.feed(Images(paths, upright=False)).batches([np.arange(size)], hardware)
-    repeats = len(paths) // size // BASELINE_PART + 1
-    bare, [*_, ready] = fastest(lambda: [model(batch) for _ in range(repeats)], 2)
+    repeats = len(paths) // size // 2 + 1
+    bare, [*_, ready] = fastest(lambda: [model(batch) for _ in range(repeats)])
     theirs, their_features = isolated(
         plain.image_features, network.settings.backbone, paths[::BASELINE_PART], bench.device
     )
