@@ -10,7 +10,6 @@ from brdro_pipe.stages.methods.problem import Features, Head, Problem
 COMPONENTS = 512
 SAMPLE_ROWS = 30_000  # more rows would hardly move the components
 POWER_STEPS = 2
-LEADING = 16
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,7 @@ def fit_basis(train: Features, device: torch.device) -> Basis:
     top = variances[0].clamp(min=1)
     # Below this, a component is rounding error. One is kept even if every column is constant.
     dims = max(1, int((variances > 1e-6 * top).sum()))
-    variances = variances[:dims].clamp(min=1e-6)
-    # A trained network's features collapse onto the few components that give its logits. Those are cut
-    # down to the trend of the next ones, which no penalty on the grid would otherwise let a head use.
-    trend = 2 * (variances * torch.arange(1, dims + 1, device=device))[:LEADING].min()
-    unit = trend.clamp(top / 50, top)
-    return Basis(mean, scale[:, None] * axes[:, :dims] / variances.maximum(unit).sqrt())
+    return Basis(mean, scale[:, None] * axes[:, :dims] / top.sqrt())
 
 
 def _leading_components(rows: torch.Tensor, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:

@@ -140,7 +140,7 @@ def _grid(settings: AdversarySettings) -> Grid:
 def _search_sample(labels: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """The positions of about SEARCH_ROWS rows at most. Large classes are thinned, and small ones kept."""
     counts = labels.bincount()
-    room, left = SEARCH_ROWS, len(counts)
+    room, left = float(SEARCH_ROWS), len(counts)
     for count in sorted(counts.tolist()):
         quota = room / left
         room, left = room - min(count, quota), left - 1

@@ -74,7 +74,7 @@ def search(
     merit = verdicts.score.view(count, -1).amax(1)
     finalists = merit.argsort(descending=True, stable=True)[:FINALISTS].tolist()
     wanted = [(finalists[0], 0.0), *product(finalists, grid["share"])]
-    further = [Trial(*trial, each) for trial, each in product(wanted, grid["decay"])]
+    further = [Trial(grouping, share, each) for (grouping, share), each in product(wanted, grid["decay"])]
     further = [trial for trial in further if trial not in screening]
     more = training.fit(hard, further)
     verdicts = Verdicts.joined([verdicts, judge_heads(problem, judge, more)])

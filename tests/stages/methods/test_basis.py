@@ -35,13 +35,6 @@ def test_wide_rows_keep_their_leading_components(monkeypatch):
     np.testing.assert_allclose(spectrum(rows).diagonal(), exact[:10], rtol=0.03)
 
 
-def test_a_dominant_component_does_not_crowd_out_the_rest():
-    rng = np.random.default_rng(0)
-    variances = spectrum(rng.normal(size=(500, 1)) + rng.normal(size=(500, 20)) / 2).diagonal()
-    assert abs(variances[0] - 1) < 1e-4
-    assert variances[1] > 0.2
-
-
 def test_a_folded_head_gives_the_same_logits():
     rows = mixed(20, 1)
     rows[:, 3] = 5
