@@ -82,7 +82,9 @@ class AdversarySettings(Section):
 
 
 class RetrainSettings(Section):
-    start: Literal["pretrained", "repaired"] = "pretrained"  # or stage one's network, under stage two's head
+    # `repaired` is stage one's network under stage two's head, and the default when weights are replayed.
+    start: Literal["pretrained", "repaired"] | None = None
+    lr_factor: Positive | None = None  # scales `lr`; by default 0.1 from `repaired`, and otherwise 1
 
 
 class Settings(Section):

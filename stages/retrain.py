@@ -86,8 +86,6 @@ class Retraining:
         if self.settings.retrain.start == "pretrained":
             network, self.inputs = learner.create(train, self.data, self.rows.of(TRAIN), self.settings.seed)
             return network
-        if not self.arrays:
-            raise UserError(f"{plan.method} has no head from stage two to start from.", "Leave --start out.")
         network = learner.restore(plan.source, weights_path(plan.source, plan.snapshot))
         network.settings = train
         network.set_head(self.arrays["head_weight"], self.arrays["head_bias"])

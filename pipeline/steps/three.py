@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from brdro_pipe.cache.layout import MODEL, snapshot_path, weights_path
 from brdro_pipe.cache.workdir import Record
 from brdro_pipe.configs.errors import UserError
-from brdro_pipe.configs.layers import Config, Layer, merged, user_layer
+from brdro_pipe.configs.layers import Config, Layer, merged, user_layer, validated
 from brdro_pipe.configs.settings import Settings
 from brdro_pipe.graph import DEFAULT_WORKDIR, Graph, Reply, timed
 from brdro_pipe.stages.job import Job, Machine
@@ -19,6 +19,11 @@ from brdro_pipe.steps.two import StageTwo
 
 if TYPE_CHECKING:
     from brdro_pipe.stages.learning import OwnLearner
+
+# With any of these changed, stage one's network is no place to start from.
+SHAPING = ("backbone", "pretrained", "hidden", "image_size", "precrop", "resize", "max_tokens")
+# At its full rate the network soon memorises the upweighted rows, and loses the repair.
+REPAIRED_RATE = 0.1
 
 
 @timed
@@ -42,7 +47,12 @@ def retrain(
         earlier: Record | None = named if named and named.upstream else _newest_weights(graph, origin)
     else:
         earlier = _first_phase(method, graph, origin, user, device)
-    settings, found = _settings(origin, earlier, user), (earlier and earlier.output) or {}
+    if options.get("lr") is not None:  # as an option it is this stage's own rate
+        user = merged({"retrain": {"lr_factor": 1}}, user)
+    settings, found = (
+        _settings(origin, earlier, user, replay=method is None),
+        (earlier and earlier.output) or {},
+    )
     name, epoch = method or found["method"], found.get("snapshot", graph.epochs(origin)[-1])
     grid = settings.methods.get(method or "", {})
     params = {key: values[0] for key, values in grid.items() if len(values) == 1}
@@ -99,7 +109,7 @@ def _first_phase(name: str, graph: Graph, origin: Record, user: Layer, device: s
     return StageTwo(graph, origin.id, None, user, device).head(name).record if method.two_phase else None
 
 
-def _settings(origin: Record, earlier: Record | None, user: Layer) -> Settings:
+def _settings(origin: Record, earlier: Record | None, user: Layer, replay: bool) -> Settings:
     # The epoch is selected under the rule that selected the weights.
     inherited = {name: earlier.settings[name] for name in ("seed", "selection")} if earlier else {}
     preset = preset_of(origin)
@@ -108,7 +118,15 @@ def _settings(origin: Record, earlier: Record | None, user: Layer) -> Settings:
     settings = inherit(preset, origin, merged(inherited, user))
     if not settings.train.epochs:
         raise UserError("`retrain` trains for at least one epoch.", "Raise --epochs.")
-    return settings
+    train = settings.train.model_dump(mode="json")
+    changed = [name for name in SHAPING if train[name] != origin.settings["train"][name]]
+    start = settings.retrain.start or ("repaired" if replay and not changed else "pretrained")
+    if start == "repaired" and (changed or not earlier):
+        cause = f"with another {changed[0]}" if changed else "for a method that runs live"
+        raise UserError(f"There is no repaired network {cause}.", "Leave the setting `start` out.")
+    factor = settings.retrain.lr_factor or (REPAIRED_RATE if start == "repaired" else 1)
+    final = {"train": train | {"lr": train["lr"] * factor}, "retrain": {"start": start}}
+    return validated(Settings, settings.model_dump() | final)
 
 
 def _check_retrainable(graph: Graph, origin: Record, learner_digest: str | None) -> None:
