@@ -47,7 +47,7 @@ def play(
     a learner that follows the shortcut just exposed, which are the hard side itself. That sheds the rows
     which are merely difficult, since no simple rule picks them out twice.
     """
-    stacks = []
+    stacks, excess = [], by_class.centred(losses[None])
     for part in trial_slices(len(beta), adversary.lessons.numel()):
         hard, played = losses.expand(len(beta[part]), -1), []
         for turn in range(HELD_ROUNDS + FREE_ROUNDS):
@@ -60,7 +60,9 @@ def play(
             else:
                 boundary = free_boundary(by_class, scores, hard)
             hard = boundary.hard(scores, by_class.labels)
-            played.append((weight, spread, boundary.slope, boundary.shift, bits))
+            # A side that has drifted onto easy rows is no use to an adversary: its class has none.
+            lags = by_class.mean(hard * excess) > 0
+            played.append((weight, spread, boundary.slope * lags, boundary.shift.where(lags, -30), bits))
         ends = zip(played[HELD_ROUNDS - 1], played[-1], strict=True)
         stacks.append([torch.stack(pair, 1).flatten(0, 1) for pair in ends])
     return Groupings(*map(torch.cat, zip(*stacks, strict=True)))

@@ -8,6 +8,7 @@ from torch.nn.functional import logsigmoid, one_hot
 SHARPNESS = 5.0  # of a held boundary, in logits for each standard deviation of the scores
 LEAST = 0.005  # of its class, that either side of a free boundary holds
 MIXTURE_STEPS = 3
+MEMBER_NATS = 3.5  # the most evidence that one row gives, so that a few far outliers are not a group
 
 
 class ByClass:
@@ -73,7 +74,8 @@ def separation(by_class: ByClass, scores: torch.Tensor, hard: torch.Tensor) -> t
     boundary, size, low, variance = _fit_mixture(by_class, scores, hard)
     easy = (1 - size).log() - (variance.log() + (1 + low.square()) / variance - 1) / 2
     logits = of_class(boundary.slope, by_class.labels) * scores + of_class(boundary.shift, by_class.labels)
-    gains = (easy - by_class.mean(logsigmoid(-logits))) * by_class.totals
+    gains = easy - by_class.mean(logsigmoid(-logits))
+    gains = gains.minimum(MEMBER_NATS * by_class.mean(logits.sigmoid())) * by_class.totals
     # A class pays for the mixture's two further parameters, as in the Bayesian information criterion.
     gains = (gains - by_class.totals.clamp(min=1).log()).clamp(min=0)
     return (gains * (by_class.mean(scores.square()) > 0.5)).sum(1) / by_class.totals.sum()
