@@ -42,7 +42,7 @@ class TrainSettings(Section):
     backbone: str = "mlp"
     pretrained: bool = True
     epochs: Annotated[int, Field(ge=0)] = 5
-    batch_size: Count = 256
+    batch_size: Count | None = None  # None follows the number of training rows
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
     lr: Positive = 1e-3
     weight_decay: Annotated[float, Field(ge=0)] = 1e-4
@@ -63,7 +63,7 @@ class TrainSettings(Section):
 
 class ExtractSettings(Section):
     dump_every: Count = 1
-    holdout: Share = 0.2
+    holdout: Share = 0.0
 
 
 class SelectionSettings(Section):

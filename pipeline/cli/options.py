@@ -6,7 +6,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from brdro_pipe.configs.errors import UserError
+from brdro_pipe.configs.errors import UserError, unknown
+from brdro_pipe.configs.layers import SECTIONS, split_names
+from brdro_pipe.stages.methods.registry import LIVE_ADVERSARIES, method_names
+
+LISTS = ("attributes", "text", "exclude", "beta", "method")  # repeating one of these options adds to it
 
 
 def _option(help: str, metavar: str, *names: str, show_default: bool = False, **more: Any) -> Any:
@@ -20,7 +24,8 @@ Seed = Annotated[
 ]
 Config = Annotated[Path | None, _option("A TOML file of settings. Options override it.", "FILE")]
 Set = Annotated[
-    list[str] | None, _option("Any setting, such as clip=1.0 or jtt.upweight=[5,20].", "NAME=VALUE", "--set")
+    list[str] | None,
+    _option("Any setting, such as clip=1.0, grid.share=0.5 or jtt.upweight=[5,20].", "NAME=VALUE", "--set"),
 ]
 Device = Annotated[str | None, _option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
 Workers = Annotated[
@@ -50,11 +55,13 @@ Data = Annotated[
     Path | None, _option("Your table (CSV, TSV, Parquet, JSON Lines) or folder of class folders.", "PATH")
 ]
 Label = Annotated[str | None, _option("The column to predict.", "COLUMN")]
-Attributes = Annotated[str | None, _option("Columns that define groups. They are never inputs.", "COL,COL")]
-Text = Annotated[str | None, _option("One or two columns of text to classify.", "COL[,COL]")]
+Attributes = Annotated[
+    list[str] | None, _option("Columns that define groups. They are never inputs.", "COL,COL")
+]
+Text = Annotated[list[str] | None, _option("One or two columns of text to classify.", "COL[,COL]")]
 Image = Annotated[str | None, _option("A column of image paths.", "COLUMN")]
 Split = Annotated[str | None, _option("A column of train, val and test. Default: made 60/20/20.", "COLUMN")]
-Exclude = Annotated[str | None, _option("Columns to leave out.", "COL,COL")]
+Exclude = Annotated[list[str] | None, _option("Columns to leave out.", "COL,COL")]
 LabelNoise = Annotated[
     float | None, _option("Flip this share of the training labels, as an experiment.", "P")
 ]
@@ -70,12 +77,12 @@ DumpEvery = Annotated[
     int | None, _option("Epochs between snapshots. The last is always dumped. Default: 1.", "N")
 ]
 Holdout = Annotated[
-    float | None, _option("The share of training rows kept out of the fit. Default: 0.2.", "SHARE")
+    float | None, _option("The share of training rows kept out of the fit. Default: 0.", "SHARE")
 ]
 
 Kind = Annotated[str | None, _option("The adversary: l2 (default), vib, l1 or kernel.", "NAME")]
 Beta = Annotated[
-    str | None, _option("The bitrate's price: 0.1, 0.01,0.1 or log-spaced 1e-3:10:16.", "VALUES")
+    list[str] | None, _option("The bitrate's price: 0.1, 0.01,0.1 or log-spaced 1e-3:10:16.", "VALUES")
 ]
 Solver = Annotated[str | None, _option("rounds (default), online (the paper's Algorithm 1) or ftrl.", "NAME")]
 Snapshot = Annotated[str | None, _option("One dump, or the best of all. Default: the last.", "EPOCH|all")]
@@ -90,6 +97,7 @@ GroupFraction = Annotated[
 def settings_from(given: dict[str, Any]) -> dict[str, Any]:
     """A command's parameters as a function's: without `--json`, and with each `--set` as an option."""
     options = {name: value for name, value in given.items() if name not in ("json", "assignments")}
+    options |= {name: ",".join(options[name]) for name in LISTS if isinstance(options.get(name), list)}
     for assignment in given.get("assignments") or []:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -98,12 +106,28 @@ def settings_from(given: dict[str, Any]) -> dict[str, Any]:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text  # a bare word
-        owner, _, key = name.replace("-", "_").rpartition(".")
-        values = value if isinstance(value, list) else [value]
-        if not owner:
+        *tables, key = name.replace("-", "_").split(".")
+        owner, values = tables[-1] if tables else "", value if isinstance(value, list) else [value]
+        if owner in SECTIONS and key not in SECTIONS[owner].model_fields:
+            raise unknown("setting", key, SECTIONS[owner].model_fields)
+        if not owner or owner in SECTIONS:
             options[key] = value
         elif owner in ("options", "grid"):
             options.setdefault(owner, {})[key] = value if owner == "options" else values
         else:
-            options.setdefault("methods", {}).setdefault(owner.replace("_", "-"), {})[key] = values
+            method = _method_in_use(owner.replace("_", "-"), options.get("method") or "")
+            options.setdefault("methods", {}).setdefault(method, {})[key] = values
     return options
+
+
+def _method_in_use(name: str, asked: str) -> str:
+    """A value for a method that the command does not run would be passed over in silence."""
+    methods, running = [*method_names(), *LIVE_ADVERSARIES], split_names(asked.lower())
+    if name not in methods:
+        raise unknown("table of settings", name, [*SECTIONS, "grid", "options", *methods])
+    if name not in running and not ("all" in running and name in method_names()):
+        raise UserError(
+            f"This command does not run {name}, so its --set would have no effect.",
+            f"Give --method {name} to `head` or `retrain`. `adversary` takes --set grid.NAME=VALUES.",
+        )
+    return name

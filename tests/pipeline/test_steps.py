@@ -26,11 +26,11 @@ def test_a_snapshot_is_plain_hdf5_whose_losses_follow_from_its_features(table, w
 
 
 def test_held_out_rows_never_reach_the_network(table, frame, tmp_path):
-    brdro_pipe.extract(workdir=tmp_path / "a", **table)
+    brdro_pipe.extract(workdir=tmp_path / "a", holdout=0.2, **table)
     before = brdro_pipe.load_snapshot(workdir=tmp_path / "a")
     frame.loc[before.rows.holdout, "x0"] += 50
     frame.to_csv(table["data"], index=False)
-    brdro_pipe.extract(workdir=tmp_path / "b", **table)
+    brdro_pipe.extract(workdir=tmp_path / "b", holdout=0.2, **table)
     np.testing.assert_array_equal(
         brdro_pipe.load_snapshot(workdir=tmp_path / "b").head_weight, before.head_weight
     )
