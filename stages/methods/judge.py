@@ -113,8 +113,11 @@ class Judge:
         margins = (logits.gather(0, own) - rival_logits) / spread
 
         def smooth_score(offsets: torch.Tensor) -> torch.Tensor:
-            theirs = offsets.gather(0, rivals.flatten(0, 1)).view_as(margins)
-            moved = (margins - theirs).amin(0) + offsets.index_select(0, self.labels)
+            if self.classes == 2:  # the rival is known, which spares a slow gather
+                moved = margins[0] + (offsets - offsets.flip(0)).index_select(0, self.labels)
+            else:
+                theirs = offsets.gather(0, rivals.flatten(0, 1)).view_as(margins)
+                moved = (margins - theirs).amin(0) + offsets.index_select(0, self.labels)
             return self._score((moved / self.blur).clamp(-20, 20).sigmoid())
 
         offsets = spread.new_zeros(self.classes, len(spread))
