@@ -14,9 +14,10 @@ BATCHES_SORTED_TOGETHER = 50
 
 
 def epoch_batches(
-    rows: int, size: int, sampling: torch.Tensor | None, lengths: np.ndarray | None, seed: int
+    rows: int, size: int | None, sampling: torch.Tensor | None, lengths: np.ndarray | None, seed: int
 ) -> list[np.ndarray]:
     """One epoch of positions among the training rows, shuffled or drawn by `sampling`."""
+    size = size or int(np.clip(rows // 32, 8, 256))  # a small table needs enough steps to be learnt
     if min(rows, size) < world_size():
         raise UserError(
             "A batch has fewer rows than there are processes.", "Raise --batch-size, or start fewer."

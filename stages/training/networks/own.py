@@ -52,7 +52,7 @@ class OwnNetwork(Network):
         return self._run(batch)[0]
 
     def inference_rows(self, hardware: Hardware) -> int:
-        return self.settings.batch_size
+        return self.settings.batch_size or super().inference_rows(hardware)
 
     def channels_last(self) -> Self:
         return self  # it would break a module that calls `view`
