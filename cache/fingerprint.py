@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,11 @@ from typing import Any
 import xxhash
 
 from brdro_pipe.cache.atomic import write_json
+from brdro_pipe.cache.listing import decisive_files
 
 # File times are coarse: a file this fresh could change again and keep its times.
 SETTLED_NANOSECONDS = 2_000_000_000
 MISSING = "missing"
-WORKDIR_MARK = ".brdro-locks"
-# No folder of images or weights depends on such files, and users save predictions and reports there.
-OUTPUTS = (".csv", ".html")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -41,7 +39,7 @@ class Digests:
             self._known = json.loads(memo.read_bytes())
 
     def of(self, paths: Iterable[Path | str]) -> list[str]:
-        """A digest for each file or folder, or MISSING. Hidden files in a folder do not count."""
+        """A digest for each file or folder, or MISSING."""
         self._learnt = False
         digests = [self._of_path(str(path)) for path in paths]
         if self._learnt and self._memo.parent.is_dir():
@@ -50,15 +48,15 @@ class Digests:
         return digests
 
     def _of_path(self, path: str) -> str:
-        try:
-            if os.path.isdir(path):  # noqa: PTH112 (pathlib takes longer than the system call)
-                return fingerprint([(name[len(path) :], self._of_file(name)) for name in _walk(path)])
-            return self._of_file(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return MISSING
+        if os.path.isdir(path):  # noqa: PTH112 (pathlib takes longer than the system call)
+            return fingerprint([(name[len(path) :], self._of_file(name)) for name in decisive_files(path)])
+        return self._of_file(path)
 
     def _of_file(self, path: str) -> str:
-        status = os.stat(path)  # noqa: PTH116
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return MISSING
         signature = [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
         known = self._known.get(path)
         if known and known[:-1] == signature:
@@ -69,14 +67,3 @@ class Digests:
         if settled:
             self._known[path], self._learnt = [*signature, digest], True
         return digest
-
-
-def _walk(folder: str) -> Iterator[str]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name.endswith(OUTPUTS):
-            continue
-        if entry.is_file():
-            yield entry.path
-        # A work folder inside the data's folder is no part of the data.
-        elif entry.is_dir() and not Path(entry.path, WORKDIR_MARK).exists():
-            yield from _walk(entry.path)

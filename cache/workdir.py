@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from brdro_pipe.cache.atomic import PARTIAL, write_json
-from brdro_pipe.cache.fingerprint import MISSING, WORKDIR_MARK, Digests, fingerprint
+from brdro_pipe.cache.fingerprint import MISSING, Digests, fingerprint
 from brdro_pipe.cache.formats import FORMAT_VERSION, check_format
 from brdro_pipe.cache.layout import BACKBONE, CHECKPOINT
+from brdro_pipe.cache.listing import WORKDIR_MARK
 from brdro_pipe.configs.errors import UserError, unknown
 
 RECORD, STARTED, INPUTS, USED = "result.json", "started.json", "inputs.json", "used.json"
@@ -72,7 +73,10 @@ class Workdir:
         """The result with that id, or with the only id that starts so."""
         records = self.records(*stages)
         matches = [record for record in records if id and record.id.startswith(id)]
-        if len(matches) != 1:
+        if len(matches) > 1:
+            ids = ", ".join(record.id for record in matches)
+            raise UserError(f"Several results start with {id!r}: {ids}.", "Give more of the id.")
+        if not matches:
             raise unknown("result", id, [record.id for record in records])
         return matches[0]
 
@@ -88,15 +92,16 @@ class Workdir:
     def inputs_state(self, record: Record) -> str:
         """Whether the files that a result was made from are `unchanged`, `changed` or `missing`."""
         try:
-            before = self.inputs(record)
+            now = self.inputs_that_differ(record).values()
         except (FileNotFoundError, ValueError):
             return MISSING
-        now = self.digests.of(before)
-        if any(
-            digest not in (earlier, MISSING) for digest, earlier in zip(now, before.values(), strict=True)
-        ):
-            return "changed"
-        return MISSING if MISSING in now else "unchanged"
+        return "changed" if set(now) - {MISSING} else MISSING if now else "unchanged"
+
+    def inputs_that_differ(self, record: Record) -> dict[str, str]:
+        """The present digest, or MISSING, of each input file that is no longer as it was."""
+        before = self.inputs(record)
+        now = zip(before, self.digests.of(before), strict=True)
+        return {path: digest for path, digest in now if digest == MISSING or digest != before[path]}
 
     def inputs(self, record: Record) -> dict[str, str]:
         """The digest of each of the user's files that a result was made from, by path."""
@@ -127,6 +132,8 @@ class Workdir:
                 return False
         except Timeout:
             return True
+        except OSError:  # a read-only work folder can still be listed
+            return False
 
     def start(self, record: Record, inputs: dict[str, str]) -> None:
         """Call under the lock. Keeps what a killed run finished, and drops what it left half written."""

@@ -10,6 +10,7 @@ from brdro_pipe.configs.settings import Precision, TrainSettings
 from brdro_pipe.graph import DEFAULT_WORKDIR, Graph, Reply, result_of, timed
 from brdro_pipe.loading import open_model
 from brdro_pipe.stages.job import Machine
+from brdro_pipe.stages.progress import say
 
 
 @timed
@@ -31,7 +32,7 @@ def predict(
 
     from brdro_pipe.stages.predict import write_predictions
 
-    rows = write_predictions(saved, source, target, precision, Machine(device, workers))
+    rows = write_predictions(saved, source, target.resolve(), precision, Machine(device, workers))
     return {"model": record.id, "method": result_of(record)["method"], "rows": rows, "out": str(target)}
 
 
@@ -49,14 +50,15 @@ def evaluate(
 ) -> Reply:
     """Scores a model by group on new labelled rows, by the columns of its training data or those given."""
     validated(TrainSettings, {"precision": precision})
-    record, saved = open_model(Graph(workdir), model)
+    graph, source = Graph(workdir), Path(inputs).expanduser()
+    record, saved = open_model(graph, model)
+    if str(source.resolve()) == graph.record(record.source).settings["data"]["data"]:
+        say("This is the data that the model was made from. Its training rows count too, and flatter it.")
 
     from brdro_pipe.stages.evaluate import score_new_rows
 
     columns = None if attributes is None else list(split_names(attributes))
-    scores = score_new_rows(
-        saved, Path(inputs).expanduser(), label, columns, precision, Machine(device, workers)
-    )
+    scores = score_new_rows(saved, source, label, columns, precision, Machine(device, workers))
     return {"model": record.id, "method": result_of(record)["method"]} | scores
 
 
@@ -80,8 +82,9 @@ def export(out: Path | str, *, workdir: Path | str = DEFAULT_WORKDIR, model: str
 
 def refuse_overwriting(graph: Graph, record: Record, target: Path, *inputs: Path) -> None:
     """An output file must not take the place of the user's data, or of a stored result."""
-    if target.is_dir():
-        raise UserError(f"{target} is a folder.", "Give --out the name of a file.")
+    # It is renamed into place, which would replace a pipe or a device, not write to it.
+    if str(target) == "-" or (target.exists() and not target.is_file()):
+        raise UserError(f"{target} is a folder, a pipe or a device.", "Give --out the name of a file.")
     used = [*inputs, *map(Path, graph.inputs(graph.record(record.source)))]
     stored = (path for each in graph.records() for path in graph.own_files(each.id))
     if target.exists() and any(path.exists() and target.samefile(path) for path in [*used, *stored]):

@@ -85,7 +85,10 @@ class Graph(Workdir):
                 and self._is_whole(record)
                 and self.inputs_state(record) == "unchanged"
             ):
-                self.touch(record)
+                try:
+                    self.touch(record)
+                except OSError as error:  # a full or read-only work folder can still be read
+                    say(f"{record.id} could not be marked as the newest: {error.strerror}.")
                 return Made(record, cached=True)
         job = prepare()
         inputs = dict(zip(map(str, job.inputs), self.digests.of(job.inputs), strict=True))
@@ -123,12 +126,17 @@ class Graph(Workdir):
                 "Run `brdro-pipe extract` or `brdro-pipe import` first.",
             )
         if (state := self.inputs_state(usable[-1])) == "changed":
+            first, *others = self.inputs_that_differ(usable[-1])
+            more = f" and {len(others):,} more" if others else ""
             raise UserError(
-                f"The data or weights that {usable[-1].id} was made from have changed.",
-                f"Repeat `{usable[-1].command}`, or name the old result with --from.",
+                f"The data or weights that {usable[-1].id} was made from have changed: {first}{more}.",
+                f"Repeat `{usable[-1].command}`, or name an old result of `status` by --from or --model.",
             )
         if state == MISSING:
-            say(f"Some files that {usable[-1].id} was made from are gone; its cache is used as it stands.")
+            say(
+                f"Some files that {usable[-1].id} was made from are gone; its cache is used as it stands. "
+                "If they have moved, `extract` on their new place reuses the network."
+            )
         if records[-1] is not usable[-1]:
             say(f"{records[-1].id} is newer, but unfinished; --from reads the snapshots that it has.")
         return usable[-1]

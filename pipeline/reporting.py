@@ -39,16 +39,10 @@ def report(
     files += [snapshot_path(origin, evidence.plain["snapshot"]), origin / SCHEMA]
     graph.checked([source, *evidence.results], files)
     described = {"model": record.id, "method": result_of(record)["method"], "out": str(target)}
-    return described | write_report(evidence, target)
+    return described | write_report(evidence, target.resolve())
 
 
 def _refuse_target(graph: Graph, record: Record, target: Path) -> None:
     refuse_overwriting(graph, record, target)
-    if target.exists() and target.suffix.lower() not in PAGE_SUFFIXES:
+    if target.exists() and target.resolve().suffix.lower() not in PAGE_SUFFIXES:
         raise UserError(f"{target} exists, and is not a page.", "Give --out a name that ends in .html.")
-    folder, place = graph.record(record.source).settings["data"]["data"], target.resolve()
-    if folder and place.is_relative_to(folder) and not place.is_relative_to(graph.path):
-        raise UserError(
-            f"{target} lies among the data, whose results a new file would make stale.",
-            "Give --out a place outside that folder.",
-        )

@@ -48,6 +48,8 @@ def clean(
     busy = {
         id for entry in entries if entry["state"] == "running" for id in [entry["id"], *entry["upstream"]]
     }
+    for id in sorted(chosen & busy):
+        say(f"{id} is in use by a running command, and stays.")
     chosen -= busy
     doomed = [entry for entry in entries if chosen & {entry["id"], entry["source"]}]
     for entry in sorted(doomed, key=lambda entry: not entry["upstream"]) if remove else []:

@@ -14,6 +14,8 @@ from brdro_pipe.configs.launch import is_leader
 from brdro_pipe.graph import recorded_as
 from brdro_pipe.stages.progress import say
 
+INTERRUPTED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+
 
 def main() -> None:
     # As an exception, so that half-written files are removed.
@@ -24,11 +26,22 @@ def main() -> None:
         with recorded_as(shlex.join(["brdro-pipe", *(word for word in sys.argv[1:] if word != "--json")])):
             app(prog_name="brdro-pipe")
     except (UserError, OSError) as error:
-        message = _explain(error)
-        say(f"Error: {message}")
-        if "--json" in sys.argv and is_leader():
-            print(json.dumps({"error": message}))
+        say(f"Error: {_explain(error)}")
+        _tell_scripts(_explain(error))
         sys.exit(2)
+    except SystemExit as stop:
+        if stop.code in INTERRUPTED:
+            message = "Stopped. Repeat the command to go on from what was saved."
+            say(message)
+            _tell_scripts(message)
+        elif describe := getattr(stop.__context__, "format_message", None):  # the parser has shown it
+            _tell_scripts(describe())
+        raise
+
+
+def _tell_scripts(message: str) -> None:
+    if "--json" in sys.argv and is_leader():
+        print(json.dumps({"error": message}))
 
 
 def _explain(error: Exception) -> str:
@@ -39,4 +52,5 @@ def _explain(error: Exception) -> str:
             f"The disk is full ({error.strerror}). Nothing finished was lost. "
             "Free some space (see `brdro-pipe clean`) and repeat the command."
         )
-    return f"{error}. Check the path and its permissions."
+    cause = f"{error.strerror}: {error.filename}" if error.filename else error
+    return f"{cause}. Check the path and its permissions."

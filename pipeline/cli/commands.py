@@ -26,7 +26,19 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
+
+
+@app.callback(invoke_without_command=True)
+def _before(
+    version: Annotated[bool, Option("--version", help="Print the version and exit.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(metadata.version("brdro-pipe"))
+        raise typer.Exit
 
 
 def _command(*examples: str, name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -154,11 +166,12 @@ def adversary(
 @_command("head --method all", "head --method jtt,gdro --set jtt.upweight=[5,20]")
 def head(
     method: Annotated[
-        str,
+        list[str] | None,
         Option(
-            metavar="NAME[,NAME]|all", help="erm cvar gdro jtt lff rwy rwg suby subg george bpa dfr afr xrm"
+            metavar="NAME[,NAME]|all",
+            help="erm (default) cvar gdro jtt lff rwy rwg suby subg george bpa dfr afr xrm",
         ),
-    ] = "erm",
+    ] = None,
     snapshot: o.Snapshot = None,
     select: o.Select = None,
     group_fraction: o.GroupFraction = None,
@@ -171,7 +184,7 @@ def head(
     json: o.Json = False,
 ) -> None:
     """Stage two with other methods, for comparison."""
-    _call(brdro_pipe.head, display.heads, locals())
+    _call(brdro_pipe.head, display.heads, locals() | {"method": method or "erm"})
 
 
 @_command(

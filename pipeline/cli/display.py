@@ -7,11 +7,12 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from brdro_pipe.graph import Reply
-from brdro_pipe.stages.evaluation.wording import GROUPS_USED, percent, selection_rule
+from brdro_pipe.stages.evaluation.wording import GROUPS_USED, STEADY_ROWS, percent, selection_rule
 from brdro_pipe.stages.experiments.tables import in_words
 from brdro_pipe.stages.progress import printable
 
 MOST_GROUPS = 20
+NEXT = "Next: brdro-pipe report, or brdro-pipe predict INPUT --out predictions.csv"
 Result = dict[str, Any]
 
 
@@ -37,7 +38,7 @@ def repair(reply: Reply) -> None:
         _table("Epochs", header, rows)
     _groups([plain, result])
     _verdict(result, plain)
-    _closing(reply)
+    _closing(reply, NEXT)
 
 
 def whole_run(reply: Reply) -> None:
@@ -47,8 +48,8 @@ def whole_run(reply: Reply) -> None:
     _groups([plain, *in_order])
     _verdict(models[0], plain)
     for result in models[1:]:
-        _notes(result)
-    _closing(reply, "Next: brdro-pipe report, or brdro-pipe predict INPUT --out predictions.csv")
+        _notes(result, f"{result['id']}: ")
+    _closing(reply, NEXT)
 
 
 def heads(reply: Reply) -> None:
@@ -106,7 +107,10 @@ def export(reply: Reply) -> None:
 
 
 def status(reply: Reply) -> None:
-    _entries(f"{reply['workdir']} ({decimal(reply['bytes'])})", reply["results"])
+    if not reply["results"]:
+        _line(f"{reply['workdir']} holds no results.")
+    else:
+        _entries(f"{reply['workdir']} ({decimal(reply['bytes'])})", reply["results"])
     if reply["missing"]:
         _line(f"Missing: {', '.join(reply['missing'])}.")
 
@@ -135,6 +139,8 @@ def _entries(title: str, entries: list[Result]) -> None:
     )
     _table(title, ["id", "state", "method", "val worst", "size"], rows)
     for entry in entries:
+        if entry["command"] and not entry["upstream"]:
+            _line(f"{entry['id']}: {entry['command']}")
         for path in entry["damaged"]:
             _line(f"Missing or damaged: {path}")
 
@@ -166,11 +172,12 @@ def _groups(results: list[Result]) -> None:
 
 
 def _group_table(title: str, names: list[str], scores: list[Result]) -> None:
-    groups = scores[0]["groups"]
+    groups = {name: group for name, group in scores[0]["groups"].items() if group["n"]}
     lowest = sorted(
         groups,
-        key=lambda name: min(
-            2 if s["groups"][name]["n"] == 0 else s["groups"][name]["accuracy"] for s in scores
+        key=lambda name: (
+            groups[name]["n"] < STEADY_ROWS,
+            min(s["groups"][name]["accuracy"] for s in scores),
         ),
     )
     shown = [name for name in groups if name in lowest[:MOST_GROUPS]]
@@ -181,6 +188,8 @@ def _group_table(title: str, names: list[str], scores: list[Result]) -> None:
         rows.append([f"and {len(groups) - len(shown):,} more, in --json"])
     worst = "worst group" if scores[0]["grouped_by"] == "attribute" else "worst class"
     rows.append([worst, "", *(_accuracy(**s["groups"][s["worst_group_name"]]) for s in scores)])
+    if steady := _steady_worst(scores):
+        rows.append([steady[0], "", *map(percent, steady[1])])
     if "worst_pair_group" in scores[0]:
         rows.append(["worst, pairs included", "", *(percent(s["worst_pair_group"]) for s in scores)])
     rows.append(
@@ -192,8 +201,19 @@ def _group_table(title: str, names: list[str], scores: list[Result]) -> None:
     _table(f"{title}, % with 95% intervals", ["group", "n", *names], rows)
 
 
-def _accuracy(accuracy: float | None, interval: list[float] | None, n: int = 0) -> str:
-    return f"{percent(accuracy)} ({100 * interval[0]:.0f}–{100 * interval[1]:.0f})" if interval else "empty"
+def _steady_worst(scores: list[Result]) -> tuple[str, list[float]] | None:
+    """A measure that says more, where the worst group has only a few rows."""
+    if all(s["groups"][s["worst_group_name"]]["n"] >= STEADY_ROWS for s in scores):
+        return None
+    if large := [name for name, group in scores[0]["groups"].items() if group["n"] >= STEADY_ROWS]:
+        lowest = [min(s["groups"][name]["accuracy"] for name in large) for s in scores]
+        return f"worst of {STEADY_ROWS}+ rows", lowest
+    by_class = scores[0]["grouped_by"] == "class"
+    return None if by_class else ("worst class", [s["worst_class"] for s in scores])
+
+
+def _accuracy(accuracy: float, interval: list[float], n: int = 0) -> str:
+    return f"{percent(accuracy)} ({100 * interval[0]:.0f}–{100 * interval[1]:.0f})"
 
 
 def _verdict(result: Result, plain: Result) -> None:
@@ -205,6 +225,9 @@ def _verdict(result: Result, plain: Result) -> None:
     _line(f"Selected {result['id']} ({params}) {selection_rule(result)}.")
     _line(f"Group labels used: {GROUPS_USED[result['groups_used']]}.")
     _line(f"Against plain training on {split} rows: worst {worst:+.1f} points, average {average:+.1f}.")
+    if steady := _steady_worst([plain[split], result[split]]):
+        name, (before, after) = steady
+        _line(f"The worst group has too few rows to say much; {name}: {100 * (after - before):+.1f}.")
     if "flip_rate" in result.get("facts", {}):
         _line(f"Estimated share of flipped training labels: {percent(result['facts']['flip_rate'])}%.")
     _notes(result)

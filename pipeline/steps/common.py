@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from brdro_pipe.cache.workdir import Record
 from brdro_pipe.configs.errors import unknown
@@ -15,9 +15,6 @@ from brdro_pipe.configs.layers import (
 )
 from brdro_pipe.configs.settings import DataSettings, Settings
 from brdro_pipe.graph import Made, Reply
-
-if TYPE_CHECKING:
-    pass
 
 
 def preset_of(source: Record) -> Layer:

@@ -95,7 +95,8 @@ class StageTwo:
         if not self.epochs:
             raise UserError(f"{self.source.id} has no snapshot yet.", "Wait for it, or repeat its `extract`.")
         unfinished = "" if self.source.output else ", which is unfinished"
-        say(f"Reading {self.source.id}{unfinished}: epoch {', '.join(map(str, self.epochs))}.")
+        data = self.settings.data.dataset or self.settings.data.data or "your data sets"
+        say(f"Reading {self.source.id} of {data}{unfinished}: epoch {', '.join(map(str, self.epochs))}.")
         self.cache = cache(self._open)
 
     def make(self, stage: str, own: dict[str, Any], prepare: Any) -> Made:

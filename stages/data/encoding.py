@@ -10,6 +10,7 @@ from brdro_pipe.stages.data.categories import categorise, positions_in
 
 MAX_CATEGORIES = 200  # of one column; rarer values are encoded like unseen ones
 MAX_DEVIATIONS = 30  # one wild value must not overflow the network
+STRANGE_SHARE = 0.2  # of a column's cells: more that mean nothing to the model suggest a mistake
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class _Number:
         if self.marks_missing:
             out[:, 1] = missing
 
+    def strange_share(self, cells: pd.Series) -> float:
+        return 0 if self.marks_missing else cells.isna().mean()
+
 
 @dataclass(frozen=True)
 class _Category:
@@ -60,6 +64,9 @@ class _Category:
         codes = positions_in(cells, self.values)
         seen = np.flatnonzero(codes >= 0)
         out[seen, codes[seen]] = 1
+
+    def strange_share(self, cells: pd.Series) -> float:
+        return 0 if len(self.values) == MAX_CATEGORIES else (positions_in(cells, self.values) < 0).mean()
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,11 @@ class TableEncoder:
             part.write(frame[part.column], encoded[:, start:stop])
             start = stop
         return encoded
+
+    def strange_columns(self, frame: pd.DataFrame) -> list[str]:
+        """Those in which many cells are unlike any training row's, so that the model cannot use them."""
+        frame = frame.rename(columns=str)
+        return [part.column for part in self.parts if part.strange_share(frame[part.column]) > STRANGE_SHARE]
 
     def to_json(self) -> list[dict[str, Any]]:
         return [asdict(part) for part in self.parts]

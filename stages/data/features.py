@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from brdro_pipe.cache.listing import PARQUET
 from brdro_pipe.configs.errors import UserError, unknown
 from brdro_pipe.stages.data.duplicates import duplicate_keys
 from brdro_pipe.stages.data.labelling import Annotations, listed, read_split, training_rows
 from brdro_pipe.stages.data.noise import with_label_noise
 from brdro_pipe.stages.data.schema import make_schema
-from brdro_pipe.stages.data.tables import PARQUET, as_text, is_nested, read_cells, reading
+from brdro_pipe.stages.data.tables import as_text, is_nested, read_cells, reading
 from brdro_pipe.stages.data.types import Data, Vectors, row_numbers
 
 ANNOTATIONS = ("labels", "label", "split", "attributes", "ids", "id")

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from brdro_pipe.cache.listing import image_files
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.settings import DataSettings
 from brdro_pipe.stages.data.categories import fold
 from brdro_pipe.stages.data.duplicates import duplicate_keys
-from brdro_pipe.stages.data.images import find_images
 from brdro_pipe.stages.data.labelling import SPLIT_WORDS, Annotations, listed, training_rows
 from brdro_pipe.stages.data.schema import make_schema
 from brdro_pipe.stages.data.types import Data, Images
@@ -39,7 +39,7 @@ def refuse_columns(folder: Path, columns: list[str | None]) -> None:
 def images_in(folder: Path) -> tuple[np.ndarray, list[Path]]:
     """The images' ids, which are their paths within the folder, and their files."""
     folder = folder.absolute()
-    paths = find_images(folder)
+    paths = list(map(Path, image_files(str(folder))))
     if not paths:
         raise UserError(f"{folder} holds no images.", "Give a folder of images, or the path of a table.")
     return np.array(["/".join(path.parts[len(folder.parts) :]) for path in paths]), paths

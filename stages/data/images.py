@@ -13,11 +13,6 @@ from brdro_pipe.stages.data.types import Images
 
 # Not all that Pillow knows: it hands EPS files to Ghostscript, which runs them.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
-# HEIC is listed so that such photographs are reported as unreadable, not passed over.
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in "jpg jpeg jfif png webp bmp tif tiff gif ppm pgm pbm jp2 avif heic heif".split()  # noqa: SIM905
-)
 
 # Pillow's own limit is lower, and would refuse images that ours allows.
 if Image.MAX_IMAGE_PIXELS:
@@ -53,25 +48,6 @@ def check_images(images: Images) -> None:
         faults = [found for found in pool.map(fault, dict.fromkeys(images.sources)) if found]
     if faults:
         raise _unreadable(faults)
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def find_images(folder: Path) -> list[Path]:
-    """The image files at any depth below `folder`, in name order, without hidden ones."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        here = Path(parent).resolve()
-        # A link to a folder above would be walked without end.
-        folders[:] = [
-            name
-            for name in folders
-            if not is_hidden(name) and not here.is_relative_to((here / name).resolve())
-        ]
-        found += [Path(parent, name) for name in names if not is_hidden(name)]
-    return sorted((path for path in found if path.suffix.lower() in SUFFIXES), key=lambda path: path.parts)
 
 
 def _decode(path: Path, upright: bool, least: int | None) -> Image.Image:

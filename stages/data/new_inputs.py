@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from brdro_pipe.cache.listing import IMAGE_SUFFIXES
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.stages.data.features import FeatureFile
 from brdro_pipe.stages.data.folders import images_in, read_class_folders, refuse_columns
-from brdro_pipe.stages.data.images import SUFFIXES
 from brdro_pipe.stages.data.labelling import Annotations, listed, scored_rows
 from brdro_pipe.stages.data.tables import Cells, read_cells
 from brdro_pipe.stages.data.types import Data, Images, Inputs
@@ -26,7 +26,7 @@ def read_new(path: Path, schema: Schema) -> tuple[np.ndarray, Inputs]:
     if schema["kind"] == "image" and path.is_dir():
         ids, paths = images_in(path)
         return ids, Images(paths)
-    if schema["kind"] == "image" and path.suffix.lower() in SUFFIXES:
+    if schema["kind"] == "image" and path.suffix.lower() in IMAGE_SUFFIXES:
         return np.array([path.name]), Images([path.absolute()])
     return table_inputs(_cells(path, schema, []), schema)[:2]
 
@@ -75,8 +75,20 @@ def _feature_file(path: Path, schema: Schema) -> FeatureFile:
 
 
 def _cells(path: Path, schema: Schema, labels: list[str]) -> Cells:
-    columns = [*schema.get("columns", []), *schema.get("text", []), schema.get("image"), *labels]
-    wanted = [name for name in columns if name]
-    if path.suffix.lower() in SUFFIXES or (path.is_dir() and path.suffix.lower() != ".parquet"):
+    needed = [*schema.get("columns", []), *schema.get("text", [])]
+    wanted = [name for name in [*needed, schema.get("image"), *labels] if name]
+    if path.suffix.lower() in IMAGE_SUFFIXES or (path.is_dir() and path.suffix.lower() != ".parquet"):
         raise UserError(f"{path} is not a table.", f"Give a table with the column(s) {listed(wanted)}.")
-    return read_cells(path, wanted)
+    cells = read_cells(path, wanted)
+    present = f"It has {listed(list(cells.frame.columns))}."
+    if absent := [name for name in needed if not cells.find(name)]:
+        raise UserError(
+            f"{path} lacks the column(s) {listed(absent)}, which the model reads. {present}",
+            "Add or rename them.",
+        )
+    if absent := [name for name in labels if not cells.find(name)]:
+        raise UserError(
+            f"{path} has no column of labels {listed(absent)}. {present}",
+            "Name it with --label, or use `predict` for rows without labels.",
+        )
+    return cells

@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from brdro_pipe.cache.listing import PARQUET
 from brdro_pipe.configs.errors import UserError, unknown
 from brdro_pipe.stages.data.categories import fold
 
-PARQUET, JSON = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
+JSON = (".jsonl", ".ndjson", ".json")
 OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".pt", ".h5", ".npy", ".npz", ".feather")
 # Among more candidates, short Western files are taken for Cyrillic or Japanese.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]

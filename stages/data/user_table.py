@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from brdro_pipe.cache.listing import IMAGE_SUFFIXES
 from brdro_pipe.cache.rows import TRAIN
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.limits import MAX_TEXT_CHARACTERS
@@ -14,13 +15,12 @@ from brdro_pipe.configs.settings import DataSettings
 from brdro_pipe.stages.data.categories import categorise, distinct, fold
 from brdro_pipe.stages.data.columns import FREE_TEXT, column_kinds, read_inputs
 from brdro_pipe.stages.data.duplicates import duplicate_keys
-from brdro_pipe.stages.data.images import SUFFIXES
 from brdro_pipe.stages.data.labelling import SPLIT_WORDS, Annotations, listed, read_split, training_rows
 from brdro_pipe.stages.data.schema import CATEGORY, NUMBER, make_schema
 from brdro_pipe.stages.data.tables import Cells, as_text, is_nested, read_cells
 from brdro_pipe.stages.data.types import Data, Images, Table, Texts, row_numbers
 
-_IMAGE_PATH = rf"(?i).*({'|'.join(map(re.escape, sorted(SUFFIXES)))})"
+_IMAGE_PATH = rf"(?i).*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
 
 
 def load_table(path: Path, settings: DataSettings, seed: int) -> Data:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+STEADY_ROWS = 20  # with fewer, a group's interval spans some 40 points or more
 GROUPS_USED = {
     "none": "none",
     "selection": "those of validation rows, only to select",

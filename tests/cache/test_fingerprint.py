@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from brdro_pipe.cache import fingerprint
 from brdro_pipe.cache.fingerprint import Digests
 
@@ -21,8 +23,18 @@ def test_hidden_files_and_saved_outputs_leave_a_folder_as_it_was(tmp_path):
     (folder / "work" / ".brdro-locks").mkdir(parents=True)
     (folder / "a.png").write_text("a")
     before = digests.of([folder])
-    for name in (".DS_Store", "predictions.csv", "work/result.json"):
+    for name in (".DS_Store", "predictions.csv", "notes.txt", "work/figure.png"):
         (folder / name).write_text("later")
     assert digests.of([folder]) == before
     (folder / "b.png").write_text("b")
+    assert digests.of([folder]) != before
+
+
+@pytest.mark.parametrize(("name", "first"), [("model", "config.json"), ("parts.parquet", "part-0")])
+def test_every_file_of_a_model_or_of_a_table_in_parts_counts(name, first, tmp_path):
+    folder, digests = tmp_path / name, Digests(tmp_path / "memo")
+    folder.mkdir()
+    (folder / first).write_text("{}")
+    before = digests.of([folder])
+    (folder / "more.txt").write_text("a")
     assert digests.of([folder]) != before

@@ -27,11 +27,16 @@ class Checkpoint:
         return "model_type" in self.config
 
 
-def find_checkpoint(backbone: str) -> Checkpoint:
-    """A folder's path has been made absolute by now."""
-    if Path(backbone).is_absolute():
+def find_checkpoint(backbone: str, for_text: bool) -> Checkpoint:
+    """A folder's path has been made absolute by now. timm has no text model, so those are all the hub's."""
+    if Path(backbone).is_absolute() and Path(backbone, CONFIG).is_file():
         return Checkpoint(backbone, json.loads(Path(backbone, CONFIG).read_bytes()), [Path(backbone)])
-    if "/" not in backbone.removeprefix("timm/"):
+    if backbone.startswith((".", "~", "/")) or Path(backbone).is_file():
+        raise UserError(
+            f"The backbone {backbone} is not a folder with a {CONFIG}.",
+            "Give the folder that transformers' `save_pretrained` or timm's `save_for_hf` wrote.",
+        )
+    if "/" not in backbone.removeprefix("timm/") and (backbone.startswith("timm/") or not for_text):
         return Checkpoint(backbone.removeprefix("timm/"), {}, [])
 
     from huggingface_hub import hf_hub_download

@@ -9,7 +9,7 @@ import torch
 
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.settings import TrainSettings
-from brdro_pipe.stages.data.types import Data
+from brdro_pipe.stages.data.types import Data, Texts, Tokens
 from brdro_pipe.stages.training.networks.base import Network, read_description
 from brdro_pipe.stages.training.networks.checkpoints import find_checkpoint, unloadable
 
@@ -33,7 +33,7 @@ def create_network(
     if settings.backbone in ("mlp", "cnn"):
         return _family(settings.backbone).create(settings, data, fitted), []
     try:
-        checkpoint = find_checkpoint(settings.backbone)
+        checkpoint = find_checkpoint(settings.backbone, for_text=isinstance(data.inputs, Texts | Tokens))
         family = _family("transformers" if checkpoint.is_transformers else "timm")
         return family.create(settings, data, checkpoint), checkpoint.files
     except UserError:

@@ -10,7 +10,9 @@ from torch import nn
 
 from brdro_pipe.configs.settings import TrainSettings
 from brdro_pipe.stages.data.encoding import TableEncoder
+from brdro_pipe.stages.data.labelling import listed
 from brdro_pipe.stages.data.types import Data, Inputs, Table, Vectors
+from brdro_pipe.stages.progress import say
 from brdro_pipe.stages.training.feeds import Feed, Tensors, VectorFeed
 from brdro_pipe.stages.training.hardware import Hardware
 from brdro_pipe.stages.training.networks.base import Network
@@ -36,7 +38,10 @@ class Mlp(Network):
 
     def feed(self, inputs: Inputs) -> Feed:
         if isinstance(inputs, Table):
-            return VectorFeed(TableEncoder.from_json(self.details["encoder"]).transform(inputs.frame))
+            encoder = TableEncoder.from_json(self.details["encoder"])
+            if strange := encoder.strange_columns(inputs.frame):
+                say(f"Many cells of {listed(strange)} are empty or new to the model, which cannot use them.")
+            return VectorFeed(encoder.transform(inputs.frame))
         if isinstance(inputs, Vectors):
             return VectorFeed(inputs.values)
         raise self.wrong_inputs(inputs)

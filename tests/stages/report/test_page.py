@@ -173,7 +173,7 @@ def test_a_tiny_worst_group_does_not_take_the_first_sentence(tmp_path):
     assert "100.0% right on its worst group of 20 rows or more" in page and "Worst group, % 0.0" in page
 
 
-def test_out_never_takes_the_place_of_data(photos, tmp_path):
+def test_out_never_takes_the_place_of_data(tmp_path):
     path, work = extract_small_table(tmp_path)
     (tmp_path / "link.html").symlink_to(path)
     (tmp_path / "other.csv").write_text("mine")
@@ -188,8 +188,6 @@ def test_out_never_takes_the_place_of_data(photos, tmp_path):
         with pytest.raises(UserError, match="--out"):
             brdro_pipe.report(target, workdir=work)
     assert path.read_bytes() == content and (tmp_path / "other.csv").read_text() == "mine"
-    with pytest.raises(UserError, match="among the data"):
-        brdro_pipe.report(photos.folder / "cat" / "report.html", workdir=photos.work)
 
 
 def test_a_damaged_result_is_refused(many_classes, tmp_path):
