@@ -67,7 +67,7 @@ def _templates() -> Environment:
     templates.filters.update(percent=wording.percent, count="{:,}".format, short=scores.shortened)
     templates.globals.update(
         wording=wording,
-        steady_rows=scores.STEADY_ROWS,
+        steady_rows=wording.STEADY_ROWS,
         colours=charts.COLOURS,
         method_name=scores.method_name,
         knew_all_groups=charts.knew_all_groups,

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from brdro_pipe.cache.workdir import Record
-from brdro_pipe.stages.evaluation.wording import percent
+from brdro_pipe.stages.evaluation.wording import STEADY_ROWS, percent
 from brdro_pipe.stages.job import Output
 from brdro_pipe.stages.report.evidence import Evidence, output_of
 
 MOST_NAME_CHARACTERS = 60
-STEADY_ROWS = 20  # with fewer, a group's interval spans some 40 points or more
 
 
 @dataclass(frozen=True)
