@@ -88,10 +88,11 @@ class Judge:
         self.groups_used: GroupsUsed = "none"
         self.by_average = settings.select == "average"
         terms = [(share, Grouped.from_ids(ids)) for share, ids in found]
-        terms.append((1 - sum(share for share, _ in found), Grouped.from_ids(labels)))
+        self.shown = Grouped.from_ids(labels)  # whose worst is reported: known groups, or else classes
+        terms.append((1 - sum(share for share, _ in found), self.shown))
         if groups is not None and groups.members.nnz and settings.select != "no-groups":
             ids, rows = (torch.from_numpy(part).long().to(labels.device) for part in groups.members.nonzero())
-            known = Grouped.from_ids(ids, rows)
+            known = self.shown = Grouped.from_ids(ids, rows)
             # The rest stand in for the rows without attributes, the more as the known groups are small.
             lent = (1 - len(rows.unique()) / len(labels)) * STEADY_ROWS / (STEADY_ROWS + known.fewest)
             terms = [(1 - lent, known), *((lent * share, grouped) for share, grouped in terms)]
@@ -124,8 +125,7 @@ class Judge:
         if self.tunes:
             offsets = _climb(lambda at: smooth_score(at) - self.offset_cost * at.square().sum(0), offsets)
         right = ((logits + (offsets * spread)[:, None]).max(0).indices == self.labels[:, None]).float()
-        _, shown = self.terms[0]
-        worst = (shown.sums(right) / shown.sizes[:, None]).amin(0)
+        worst = (self.shown.sums(right) / self.shown.sizes[:, None]).amin(0)
         return Verdicts((offsets * spread).T, spread, right.mean(0), worst, smooth_score(offsets))
 
     def _score(self, right: torch.Tensor) -> torch.Tensor:

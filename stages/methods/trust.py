@@ -11,6 +11,8 @@ FOLDS = 4
 # A strongly decayed head follows a shortcut, and would take its exceptions for wrong labels.
 DECAYS = (0.01, 0.0005)
 EVIDENCE = 5.0  # nats by which flips must explain the labels better than a hard task does
+# Flips show only on rows whose class is beyond doubt: at least this part of them must be this certain.
+ANCHORS, CERTAIN = 0.03, 0.9
 PRIOR = 0.1
 SCORING_STEPS = 30
 MARGIN = 0.8  # on the limits to upweighting, since the probabilities are estimates
@@ -31,9 +33,12 @@ class _NoiseModel:
     scale: torch.Tensor
     shifts: torch.Tensor
 
+    def truth(self, logits: torch.Tensor) -> torch.Tensor:
+        return (logits * self.scale + self.shifts).softmax(1)
+
     def chances(self, logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The chances of each row's label coming about unflipped, and flipped."""
-        own = (logits * self.scale + self.shifts).softmax(1).gather(1, labels[:, None])[:, 0]
+        own = self.truth(logits).gather(1, labels[:, None])[:, 0]
         return own * (1 - self.rate) + 1e-12, (1 - own) * self.rate / max(1, len(self.shifts) - 1)
 
     def cost(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -44,13 +49,18 @@ class _NoiseModel:
         kept, flipped = self.chances(logits, labels)
         chance, own = kept + flipped, kept / (1 - self.rate)
         by_rate = (flipped - own * self.rate) * (1 - 2 * self.rate) / chance
-        errors = one_hot(labels, len(self.shifts)) - (logits * self.scale + self.shifts).softmax(1)
+        errors = one_hot(labels, len(self.shifts)) - self.truth(logits)
         by_shift = errors * ((kept - own * self.rate / max(1, len(self.shifts) - 1)) / chance)[:, None]
         return torch.column_stack([by_rate, self.scale * (by_shift * logits).sum(1), by_shift])
 
 
 def estimate_trust(
-    rows: torch.Tensor, labels: torch.Tensor, classes: int, sample: torch.Tensor, generator: torch.Generator
+    rows: torch.Tensor,
+    labels: torch.Tensor,
+    classes: int,
+    sample: torch.Tensor,
+    generator: torch.Generator,
+    evidence: float = EVIDENCE,
 ) -> Trust:
     """Fits on the rows at `sample`, and answers for all. The rate is 0 unless the labels clearly show one."""
     folds = (torch.randperm(len(rows), generator=generator) % FOLDS).to(rows.device)
@@ -63,7 +73,8 @@ def estimate_trust(
         model = _fit_noise(logits, seen_labels, flips=True)
         fits.append((float(model.cost(logits, seen_labels)), decay, heads, logits, model))
     cost, decay, heads, logits, model = min(fits, key=lambda fit: fit[0])
-    if _fit_noise(logits, seen_labels, flips=False).cost(logits, seen_labels) < cost + EVIDENCE:
+    gain = _fit_noise(logits, seen_labels, flips=False).cost(logits, seen_labels) - cost
+    if gain < evidence or model.truth(logits).amax(1).quantile(1 - ANCHORS) < CERTAIN:
         return Trust(0.0, rows.new_ones(len(rows)), decay)
     kept, flipped = model.chances(_unseen_logits(heads, rows, folds), labels)
     return Trust(float(model.rate), kept / (kept + flipped), decay)

@@ -28,6 +28,7 @@ GRID = {
 }
 REFERENCE_DECAY = 0.01
 SEARCH_ROWS = 30_000  # past this, the search runs on a sample, and only its best trials see every row
+EARLY_EVIDENCE = 2.5  # nats. Even a first epoch has memorised some flips, and so hides part of the evidence
 STEPS = 5
 
 
@@ -98,7 +99,7 @@ def _early_trust(problem: Problem, sample: torch.Tensor, generator: torch.Genera
     if first is last:
         return None
     rows = fit_basis(first.train, problem.device).project(first.train)
-    trust = estimate_trust(rows, labels, problem.classes, sample, generator)
+    trust = estimate_trust(rows, labels, problem.classes, sample, generator, EARLY_EVIDENCE)
     unseen = (problem.holdout & (trust.clean < 0.5)).nonzero()[:, 0]
     if last.head is None or not len(unseen):
         return trust

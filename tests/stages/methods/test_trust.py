@@ -28,6 +28,14 @@ def test_a_clean_task_is_trusted_however_hard(distance):
     assert (trust.clean == 1).all()
 
 
+def test_many_overlapping_classes_are_not_taken_for_noise():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(1200) % 200
+    rows = (
+        torch.randn(200, 2, generator=generator)[labels] + torch.randn(1200, 2, generator=generator) ** 3 / 9
+    )
+    assert estimate_trust(rows, labels, 200, torch.arange(1200), generator).flip_rate == 0
+
+
 def test_restraint_moves_weight_from_suspect_rows_within_their_class():
     clean, labels = torch.tensor([0.2, 0.99, 0.99, 0.99, 0.99, 0.4]), torch.tensor([0, 0, 0, 1, 1, 1])
     weights = restrain(torch.tensor([[0.3, 0.1, 0.1, 0.3, 0.15, 0.05]]), clean, labels, 2)[0]

@@ -103,10 +103,10 @@ def test_flipped_rows_are_not_upweighted():
     assert world.worst(outcome) > 0.9
 
 
-@pytest.mark.parametrize("learnt", [False, True])
-def test_an_early_snapshot_shows_memorised_flips_but_not_a_late_learnt_minority(learnt):
+@pytest.mark.parametrize(("held_out", "learnt"), [(0, False), (300, False), (300, True)])
+def test_an_early_snapshot_shows_memorised_flips_but_not_a_late_learnt_minority(held_out, learnt):
     world = World(quiet=3.0)
-    problem, holdout = world.problem(), torch.arange(1500) < 300
+    problem, holdout = world.problem(), torch.arange(1500) < held_out
     labels = problem.train_labels ^ torch.from_numpy(world.rng.random(1500) < 0.15)
     # The last snapshot gains a column that gives the label away: on fitted rows, or on all.
     known = torch.where(holdout & (not learnt), problem.train_labels, labels)
