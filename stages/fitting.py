@@ -17,7 +17,7 @@ from brdro_pipe.stages.dumps import plain_result
 from brdro_pipe.stages.evaluation.groups import training_groups
 from brdro_pipe.stages.evaluation.metrics import score_splits
 from brdro_pipe.stages.job import Machine, Output
-from brdro_pipe.stages.methods.problem import Features, Head, Outcome, Problem
+from brdro_pipe.stages.methods.problem import Features, Head, Outcome, Problem, judged_groups
 from brdro_pipe.stages.methods.selection import choose
 from brdro_pipe.stages.posing import dump_of, pose
 from brdro_pipe.stages.progress import progress_bar
@@ -82,7 +82,7 @@ class Cache:
             for problem, outcome in zip(self.problems, outcomes, strict=True)
         ]
         rule = last.selection.model_copy(update={"offsets": False})
-        found = outcomes[-1].arrays.get("val_found_group")
+        found = judged_groups(outcomes[-1].arrays)
         return choose(torch.stack(logits), last.val_labels, last.val_groups, rule, found).best
 
 

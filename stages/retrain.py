@@ -20,7 +20,7 @@ from brdro_pipe.stages.fitting import store_model
 from brdro_pipe.stages.job import Job, Machine, Output
 from brdro_pipe.stages.learning import Learner
 from brdro_pipe.stages.methods.brdro.online import live_adversary
-from brdro_pipe.stages.methods.problem import GroupsUsed
+from brdro_pipe.stages.methods.problem import GroupsUsed, judged_groups
 from brdro_pipe.stages.methods.registry import LIVE_ADVERSARIES, Live, find_method
 from brdro_pipe.stages.methods.selection import choose
 from brdro_pipe.stages.methods.weighter import Resampler, Weighter
@@ -124,7 +124,7 @@ class Retraining:
         rivals = torch.stack([logits, *([kept["logits"]] if kept else [])])
         labels, found = (
             torch.from_numpy(self.rows.labels[self.rows.of(VAL)]),
-            self.arrays.get("val_found_group"),
+            judged_groups(self.arrays),
         )
         choice = choose(rivals, labels, self.val_groups, self.settings.selection, found)
         if choice.best == 0:

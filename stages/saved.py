@@ -17,7 +17,7 @@ from brdro_pipe.configs.settings import Precision, Settings
 from brdro_pipe.stages.data.images import check_images
 from brdro_pipe.stages.data.types import Images, Inputs, Vectors
 from brdro_pipe.stages.job import Machine
-from brdro_pipe.stages.methods.problem import Features, Head
+from brdro_pipe.stages.methods.problem import Features, Head, judged_groups
 from brdro_pipe.stages.methods.selection import choose
 from brdro_pipe.stages.posing import selection_groups
 from brdro_pipe.stages.training.hardware import Hardware
@@ -87,7 +87,7 @@ def best_by_validation(snapshot: Path, models: list[Path], settings: Settings) -
         arrays = {name: torch.from_numpy(array) for name, array in read_arrays(path).items()}
         logits.append(arrays.get("val_unseen_logits", arrays["val_logits"]))
         if "adversary_score" in arrays:
-            found = arrays.get("val_found_group", found)
+            found = judged_groups(arrays)
     rule = settings.selection.model_copy(update={"offsets": False})
     labels = torch.from_numpy(rows.labels[rows.of(VAL)])
     return choose(torch.stack(logits), labels, selection_groups(rows, settings), rule, found).best

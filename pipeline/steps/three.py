@@ -85,7 +85,7 @@ def retrain(
     network = reply["results"][0]
     network["loses_to_head"] = best.id != made.record.id
     if network["loses_to_head"]:
-        lost = f"On validation rows this network loses to stage two's {best.id}, so `predict` keeps the head."
+        lost = f"On validation rows this network does not beat {best.id}, so `predict` keeps the head."
         network["notes"] = [*network["notes"], lost]
     return reply
 

@@ -19,5 +19,5 @@ def selection_rule(result: dict[str, Any]) -> str:
     if result["select"] == "average":
         return "by average validation accuracy"
     if result["groups_used"] == "none":
-        return "on validation rows by the groups that were found, and by class, not by average accuracy"
+        return "by the worst class or found group on validation rows, not by average accuracy"
     return "by worst validation group"

@@ -94,6 +94,11 @@ class Problem:
         return self.dumps[-1].val
 
 
+def judged_groups(arrays: dict[str, torch.Tensor]) -> torch.Tensor | None:
+    """The found groups of validation rows that an outcome's selection went by."""
+    return arrays.get("val_judged_group", arrays.get("val_found_group"))
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The one result that a sweep selected."""
@@ -107,7 +112,7 @@ class Outcome:
     # Stored by name. For each training row: `weight` (sums to 1), `found_group` (disjoint ids; for an
     # adversary 2 * label + its side), `adversary_score` and `mislabelled` (a probability). For each
     # validation row: `val_found_group`, and `val_unseen_logits` if the head was fitted on those rows.
-    # A method stores those that it has.
+    # `val_judged_group` is there if selection went by other groups. A method stores those that it has.
     arrays: dict[str, torch.Tensor] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # such as `flip_rate` and `bits`
     notes: list[str] = field(default_factory=list)  # sentences for the user
