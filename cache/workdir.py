@@ -159,12 +159,12 @@ class Workdir:
         record.files = dict(zip(names, self.digests.of(written), strict=True))
         write_json(folder / RECORD, asdict(record) | {"checksum": fingerprint(asdict(record))})
         self.touch(record)
-        for name in (STARTED, CHECKPOINT):
-            (folder / name).unlink(missing_ok=True)
 
     def touch(self, record: Record) -> None:
         """Makes a result the newest. The time is the file's content, so that it survives a copy."""
         write_json(self.folder(record.id) / USED, time.time())
+        for name in (STARTED, CHECKPOINT):  # also after a kill in the moment of finishing
+            (self.folder(record.id) / name).unlink(missing_ok=True)
 
     def remembered(self, question: str, answer: Callable[[], str]) -> str:
         path = self.path / WORKDIR_MARK / f"{question}.json"

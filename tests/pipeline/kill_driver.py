@@ -51,17 +51,9 @@ def attempt(words, work, patience=None, how=signal.SIGKILL):
 
 
 def contents(work):
-    unstable = (
-        "result.json",
-        "used.json",
-        "started.json",
-        "checkpoint.pt",
-    )  # times, and what a last kill left
-    return {
-        path.relative_to(work): path.read_bytes()
-        for path in work.glob("[!.]*/*")
-        if path.name not in unstable
-    }
+    timed = ("result.json", "used.json", ".used.json")
+    files = (path for path in work.glob("[!.]*/*") if not path.name.startswith(timed))
+    return {path.relative_to(work): path.read_bytes() for path in files}
 
 
 # A first run in this process loads every module that the commands need.
