@@ -276,7 +276,7 @@ def export(
     workdir: o.Workdir = WORKDIR,
     json: o.Json = False,
 ) -> None:
-    """Write the best model for use without this package, and the row weights."""
+    """Write the best model for use elsewhere, and the row weights."""
     _call(brdro_pipe.export, display.export, locals())
 
 
@@ -307,7 +307,7 @@ def experiment(
     workdir: o.Workdir = WORKDIR,
     json: o.Json = False,
 ) -> None:
-    """Run a grid of methods, settings and seeds, with its table and figure."""
+    """Run a grid of methods and seeds, with its table and figure."""
     _call(brdro_pipe.run_experiment, display.experiment, locals())
 
 
@@ -325,7 +325,7 @@ def clean(
     workdir: o.Workdir = WORKDIR,
     json: o.Json = False,
 ) -> None:
-    """Free space: by default, of stale, damaged and unfinished results.
+    """Free space: by default, of stale, damaged or unfinished work.
 
     It shows what would go, and removes it only if you agree. Files of your own are never touched.
     """

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from importlib.metadata import version
 
 import numpy as np
@@ -12,6 +13,7 @@ import brdro_pipe
 from brdro_pipe import UserError
 from brdro_pipe.cache import workdir
 from brdro_pipe.stages import extract
+from brdro_pipe.stages.training.networks.checkpoints import find_checkpoint
 
 
 @pytest.fixture
@@ -135,3 +137,11 @@ def test_a_small_table_is_learnt_with_the_defaults(tmp_path, work):
     load_wine(as_frame=True).frame.to_csv(tmp_path / "wine.csv", index=False)
     plain = brdro_pipe.extract(workdir=work, data=tmp_path / "wine.csv", label="target")["results"][0]
     assert plain["train"]["average"] > 0.95
+
+
+def test_a_text_model_may_be_named_without_its_owner(tiny_bert, monkeypatch, tmp_path):
+    config = tmp_path / "snapshots" / "revision" / "config.json"
+    shutil.copytree(tiny_bert, config.parent)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: config)
+    assert find_checkpoint("bert-base-uncased", for_text=True).is_transformers
+    assert not find_checkpoint("resnet18", for_text=False).is_transformers

@@ -255,7 +255,7 @@ def test_new_rows_are_read_as_training_rows_were(load, tmp_path):
     pd.testing.assert_frame_equal(inputs.frame, pd.DataFrame(expected))
     assert ids.tolist() == ["0", "1"]
     path.write_text("code,city,age\n01,Oslo,3\n")
-    with pytest.raises(UserError, match="Unknown column 'pay'"):
+    with pytest.raises(UserError, match=r"lacks the column\(s\) 'pay'"):
         read_new(path, data.schema)
 
 
