@@ -5,25 +5,25 @@ Without row names it runs every row whose data was given.
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 
 from benchmarks.measuring import print_table
-from benchmarks.rows import networks, startup, sweeps
-from benchmarks.rows.comparison import Bench, Comparison
+from benchmarks.rows.comparison import Bench
 
-# Each row's function, and the arguments that it needs.
-ROWS: dict[str, tuple[Callable[[Bench], Iterator[Comparison]], list[str]]] = {
-    "online": (sweeps.online, ["features"]),
-    "betas": (sweeps.betas, ["features"]),
-    "heads": (sweeps.heads, ["features"]),
-    "xrm": (sweeps.against_xrm, ["features", "xrm"]),
-    "images": (networks.image_features, ["waterbirds"]),
-    "fine-tuning": (networks.fine_tuning, ["waterbirds"]),
-    "text": (networks.text_features, ["texts"]),
-    "start-up": (startup.commands, ["features"]),
-    "snapshot": (startup.snapshot, ["features"]),
+# Each row's function, and the arguments that it needs. By name, so that a baseline imports only its own.
+ROWS = {
+    "online": ("sweeps:online", ["features"]),
+    "betas": ("sweeps:betas", ["features"]),
+    "heads": ("sweeps:heads", ["features"]),
+    "xrm": ("sweeps:against_xrm", ["features", "xrm"]),
+    "images": ("networks:image_features", ["waterbirds"]),
+    "fine-tuning": ("networks:fine_tuning", ["waterbirds"]),
+    "text": ("networks:text_features", ["texts"]),
+    "start-up": ("startup:commands", ["features"]),
+    "snapshot": ("startup:snapshot", ["features"]),
 }
 HEADER = ["Work", "Against", "Ours, s", "Theirs, s", "Speed", "Target", "", "Answers"]
 
@@ -49,7 +49,7 @@ def main() -> None:
     found = []
 
     def lines(bench: Bench) -> Iterator[list[str]]:
-        for row in (row for name in names for row in ROWS[name][0](bench)):
+        for row in (row for name in names for row in resolve_name(f"benchmarks.rows.{ROWS[name][0]}")(bench)):
             found.append(row)
             figures = [f"{row.ours:.3g}", f"{row.theirs:.3g}", f"{row.speed:.3g}×", f"{row.target:.3g}×"]
             yield [row.work, row.against, *figures, row.verdict, row.agreement]

@@ -260,3 +260,26 @@ def test_predict(gpu, tmp_path):
     gpu(brdro_pipe.predict, table, tmp_path / "gpu.csv", **where)
     first, second = (pd.read_csv(tmp_path / name).iloc[:, 2:] for name in ("cpu.csv", "gpu.csv"))
     np.testing.assert_allclose(first, second, atol=1e-4)
+
+
+def test_the_classifier(gpu):
+    values = np.random.default_rng(1).normal(size=(600, 5))
+    labels = values.sum(1) > 0
+
+    def predictions(device):
+        return brdro_pipe.BRDROClassifier(device=device).fit(values, labels).predict(values)
+
+    assert np.mean(gpu(predictions) == predictions("cpu")) > 0.97
+
+
+@pytest.mark.parametrize("kind", LIVE_ADVERSARIES.values())
+def test_the_loss(gpu, kind):
+    def last_weights(device):
+        torch.manual_seed(0)
+        inputs, layer = torch.randn(64, 6).to(device), torch.nn.Linear(6, 2).to(device)
+        loss = brdro_pipe.BRDROLoss(layer, kind)
+        for _ in range(10):
+            loss(layer(inputs), inputs[:, 0] > 0).backward()
+        return loss.weights.cpu()
+
+    torch.testing.assert_close(gpu(last_weights), last_weights("cpu"), rtol=1e-3, atol=1e-6)
