@@ -85,6 +85,7 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
             "weight": shares @ everything.weights(hard, leaders),
             "found_group": 2 * labels + ((hard[first] > 0.5) & (trust.clean > 0.5)),
             "val_found_group": 2 * problem.val_labels + (played.val_hard[used[first]] > 0.5),
+            "val_judged_group": played.credible[0][1] if played.credible else problem.val_labels.clone(),
             "adversary_score": scores[first],
             "mislabelled": 1 - trust.clean,
         },

@@ -71,6 +71,7 @@ def test_found_groups_stand_in_for_missing_attributes(known):
     world = World()
     outcome = sweep_rounds(world.problem(known=known), DEFAULTS)
     assert world.worst(outcome) > 0.85
+    assert len(outcome.arrays["val_judged_group"].unique()) == 4
     assert any("groups that the adversary found" in note for note in outcome.notes) == (known == 0)
 
 
