@@ -47,11 +47,12 @@ class Extraction:
         self.data = learner.load(settings)
         announce(self.data)
         last, every = settings.train.epochs, settings.extract.dump_every
-        self.epochs = [*range(every, last, every), last]
         held = hold_out(self.data.rows, settings.extract.holdout if last else 0, settings.seed)
         self.rows = replace(self.data.rows, holdout=held)
         self.fitted = np.flatnonzero((self.rows.split == TRAIN) & ~held)
         self.network, files = learner.create(settings.train, self.data, self.fitted, settings.seed)
+        # One epoch of fine-tuning already hides wrong labels, so stage two also gets the features before it.
+        self.epochs = [*range(0 if self.network.is_pretrained else every, last, every), last]
         self.feed = self.network.feed(self.data.inputs)
         self.network.to(hardware.device)
         self.inputs = self.data.files + files
@@ -87,14 +88,15 @@ class Extraction:
 
         precision = "bf16" if self.network.uses_bf16(self.hardware) else "fp32"
         say(f"Running {self.settings.train.backbone} on {self.hardware.device} in {precision}.")
+        untrained = (place(folder, 0) for place in (weights_path, snapshot_path))
+        if not ranks.agreed(all(path.exists() for path in untrained)):
+            after_epoch(0)
         history = []
         if self.settings.train.epochs:
             labels, seed = self.rows.labels, self.settings.seed
             training = Training(self.network, self.feed, self.fitted, labels, Weighter(), seed, self.hardware)
             training.run(folder / CHECKPOINT, after_epoch)
             history = training.history
-        else:
-            after_epoch(0)
         if is_leader():
             write_json(folder / HISTORY, history)
 

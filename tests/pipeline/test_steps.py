@@ -160,3 +160,19 @@ def test_divergence_stops_the_run_with_its_cause(table, work):
     with pytest.raises(UserError, match=r"diverged.*learning rate of 1e\+12"):
         brdro_pipe.extract(workdir=work, optimizer="sgd", **table | {"lr": 1e12})
     assert not list(work.glob("*/*.h5"))
+
+
+def test_a_pretrained_backbone_is_also_dumped_before_training(tiny_bert, tmp_path, work):
+    lines = [f"{row % 2},{['thanks', 'fool'][row % 2]} {row}" for row in range(40)]
+    (tmp_path / "posts.csv").write_text("\n".join(["rude,post", *lines]))
+    options = {"data": tmp_path / "posts.csv", "label": "rude", "text": "post", "backbone": tiny_bert}
+
+    def dumps(**changes):
+        made = brdro_pipe.extract(workdir=work, epochs=1, **options | changes)["results"][0]
+        epochs = [each["epoch"] for each in made["snapshots"]]
+        return {epoch: brdro_pipe.load_snapshot(epoch, workdir=work).features for epoch in epochs}
+
+    clean, noisy = dumps(), dumps(label_noise=0.4)
+    np.testing.assert_array_equal(noisy[0], clean[0])
+    assert not np.array_equal(noisy[1], clean[1])
+    assert list(dumps(pretrained=False)) == [1]

@@ -36,6 +36,11 @@ class Network(nn.Module):
         """The architecture that `describe` left in `folder`, offline and without its weights."""
         raise NotImplementedError
 
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether its features are known to be of use before any training."""
+        return self.family in ("timm", "transformers") and self.settings.pretrained
+
     def feed(self, inputs: Inputs) -> Feed:
         raise NotImplementedError
 
