@@ -4,7 +4,8 @@ A command's time is that of its whole process. The methods and the Python interf
 """
 
 import argparse
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ import torch
 
 import brdro_pipe
 from benchmarks.generated import Shape, write_features
-from benchmarks.measuring import fastest, print_table, run_command
+from benchmarks.measuring import clock, print_table, run_command
 from brdro_pipe.cache.rows import TRAIN
 from brdro_pipe.configs.settings import Kind
 from brdro_pipe.stages.methods.registry import method_names
@@ -24,10 +25,10 @@ from brdro_pipe.stages.methods.registry import method_names
 TABLE_ROWS = {"small": 2_000, "large": 500_000}
 FEATURES = {"small": Shape(1_200, 400, 400, 384, classes=3), "large": Shape(100_000, 20_000, 20_000, 1024, 3)}
 LOSS_BATCHES, LOSS_CALLS = {"small": 32, "large": 1024}, 1000
-Times = Iterator[tuple[str, float]]
+Works = Iterator[tuple[str, Callable[[], object]]]
 
 
-def commands(size: str, scratch: Path, device: str) -> Times:
+def commands(size: str, scratch: Path, device: str) -> Works:
     table, here, on = scratch / "table.csv", ["--workdir", scratch / "work"], ["--device", device]
     _write_table(table, TABLE_ROWS[size])
     for words in (
@@ -42,36 +43,36 @@ def commands(size: str, scratch: Path, device: str) -> Times:
         ["status"],
         ["clean", "--all", "--yes"],
     ):
-        yield f"`{words[0]}`", run_command(*words, *here).seconds
+        yield f"`{words[0]}`", partial(run_command, *words, *here)
 
 
-def methods(size: str, scratch: Path, device: str) -> Times:
+def methods(size: str, scratch: Path, device: str) -> Works:
     write_features(scratch / "features.npz", FEATURES[size])
     where = {"workdir": scratch / "work", "device": device}
-    yield "`import`", brdro_pipe.import_features(scratch / "features.npz", **where)["seconds"]
+    yield "`import`", partial(brdro_pipe.import_features, scratch / "features.npz", **where)
     for kind in get_args(Kind):
-        yield f"`adversary --kind {kind}`", brdro_pipe.adversary(kind=kind, **where)["seconds"]
+        yield f"`adversary --kind {kind}`", partial(brdro_pipe.adversary, kind=kind, **where)
     for solver in ("online", "ftrl"):
-        yield f"`adversary --solver {solver}`", brdro_pipe.adversary(solver=solver, **where)["seconds"]
+        yield f"`adversary --solver {solver}`", partial(brdro_pipe.adversary, solver=solver, **where)
     for name in method_names():
-        yield f"`head --method {name}`", brdro_pipe.head(name, **where)["seconds"]
+        yield f"`head --method {name}`", partial(brdro_pipe.head, name, **where)
 
 
-def python(size: str, scratch: Path, device: str) -> Times:
+def python(size: str, scratch: Path, device: str) -> Works:
     shape = FEATURES[size]
     write_features(scratch / "features.npz", shape)
     with np.load(scratch / "features.npz") as file:
         chosen = file["split"] == TRAIN
         values, labels = file["features"][chosen].astype(np.float32), file["labels"][chosen]
     classifier = brdro_pipe.BRDROClassifier(device=device)
-    yield "`BRDROClassifier.fit`", fastest(partial(classifier.fit, values, labels))[0]
-    yield "`BRDROClassifier.predict`", fastest(partial(classifier.predict, values))[0]
+    yield "`BRDROClassifier.fit`", partial(classifier.fit, values, labels)
+    yield "`BRDROClassifier.predict`", partial(classifier.predict, values)
 
     inputs, own = (torch.from_numpy(part[: LOSS_BATCHES[size]]).to(device) for part in (values, labels))
     layer = torch.nn.Linear(shape.width, shape.classes, device=device)
     loss = brdro_pipe.BRDROLoss(layer)
-    seconds, _ = fastest(lambda: [loss(layer(inputs), own).backward() for _ in range(LOSS_CALLS)])
-    yield f"`BRDROLoss`, {LOSS_CALLS:,} batches", seconds
+    calls = range(LOSS_CALLS)
+    yield f"`BRDROLoss`, {len(calls):,} batches", lambda: [loss(layer(inputs), own).backward() for _ in calls]
 
 
 def _write_table(path: Path, count: int) -> None:
@@ -92,14 +93,22 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--sizes", nargs="+", choices=TABLE_ROWS, default=list(TABLE_ROWS))
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--processor-time", action="store_true", help="steadier on a machine that is in use")
     options = parser.parse_args()
+    now = (lambda: sum(os.times()[:4])) if options.processor_time else clock
+
+    def seconds(work: Callable[[], object]) -> float:
+        started = now()
+        work()
+        return now() - started
 
     def lines() -> Iterator[list[str]]:
         for part in options.parts:
             times = []
             for size in options.sizes:
                 with TemporaryDirectory() as scratch:
-                    times.append(dict(parts[part](size, Path(scratch), options.device)))
+                    works = parts[part](size, Path(scratch), options.device)
+                    times.append({name: seconds(work) for name, work in works})
             yield from ([work, *(f"{each[work]:.2f}" for each in times)] for work in times[0])
 
     print_table(options.device, ["Work", *(f"{size.title()}, s" for size in options.sizes)], lines())

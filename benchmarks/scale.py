@@ -19,7 +19,7 @@ SHAPES = {
     "civilcomments": Shape(269_038, 45_180, 133_782, 768),
     "fmow": Shape(76_863, 19_915, 22_108, 1024, classes=62),
 }
-EXTRACT_ROWS, EXTRACT_WIDTH = (40_000, 160_000), 2048
+EXTRACT_ROWS, EXTRACT_WIDTH = (40_000, 400_000), 2048
 HEADER = ["Case", "Training rows × features", "Command", "Seconds", "Private GB", "Test worst group"]
 
 

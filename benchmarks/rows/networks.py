@@ -25,7 +25,7 @@ from brdro_pipe.stages.training.networks.base import Network
 from brdro_pipe.stages.training.networks.factory import create_network
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-IMAGES, TEXTS, STEPS = 640, 2500, 5
+IMAGES, TEXTS, STEPS = 640, 4000, 5
 BASELINE_PART = 5  # a baseline gets one input in this many, and its time is multiplied to match
 
 
