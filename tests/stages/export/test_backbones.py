@@ -220,7 +220,7 @@ def test_backbones_that_cannot_serve_are_refused(backbone, photos, reviews, tmp_
         (reviews | {"backbone": vit}, "cannot read texts"),
         (photos | {"backbone": bert}, "cannot read images"),
         (photos | {"backbone": vit, "image_size": 24}, "doesn't match"),
-        (photos | {"backbone": tmp_path / "nothing"}, "Cannot load"),
+        (photos | {"backbone": tmp_path / "nothing"}, "not a folder with a config.json"),
     ]:
         with pytest.raises(UserError, match=message):
             brdro_pipe.extract(workdir=tmp_path / "work", epochs=0, **options)
