@@ -41,11 +41,21 @@ def sweep(
     anchor: Heads | None = None,
 ) -> Outcome:
     """Trains every trial of the grid under the weighter that `make` builds, and selects."""
+    return select_head(problem, *train_all(problem, defaults, grid, make, anchor), found_groups)[0]
+
+
+def train_all(
+    problem: Problem,
+    defaults: Defaults,
+    grid: Grid,
+    make: Callable[[Settings], Weighter],
+    anchor: Heads | None = None,
+) -> tuple[Heads, list[Trial]]:
     trials, heads = [], []
     for checkpoint in checkpoints(problem, defaults, grid, make, anchor):
         trials += checkpoint.trials
         heads.append(checkpoint.heads)
-    return select_head(problem, Heads.joined(heads), trials, found_groups)[0]
+    return Heads.joined(heads), trials
 
 
 def checkpoints(

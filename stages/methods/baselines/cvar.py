@@ -7,10 +7,12 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from brdro_pipe.configs.settings import Grid
+from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.grids import columns, one_trial
-from brdro_pipe.stages.methods.minibatch import Settings, sweep
+from brdro_pipe.stages.methods.minibatch import Settings, train_all
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.registry import Live, Method
+from brdro_pipe.stages.methods.selection import select_head
 from brdro_pipe.stages.methods.weighter import Batch, Weighter
 
 DEFAULTS = {"alpha": (0.02, 0.05, 0.1, 0.2, 0.5), "head_lr": (0.3, 2.0)}
@@ -33,8 +35,11 @@ class Cvar(Weighter):
 
 
 def fit(problem: Problem, grid: Grid) -> Outcome:
-    outcome = sweep(problem, DEFAULTS, grid, Cvar)
-    losses = cross_entropy(outcome.head.logits(problem.train), problem.train_labels, reduction="none")
+    heads, trials = train_all(problem, DEFAULTS, grid, Cvar)
+    outcome, shares = select_head(problem, heads, trials)
+    # The losses that training met: the selected head's offsets would reorder them.
+    logits = heads[shares.argmax()[None]].logits(projected(problem).train)[0]
+    losses = cross_entropy(logits, problem.train_labels, reduction="none")
     return replace(outcome, arrays={"weight": top_weights(losses, outcome.params["alpha"])})
 
 

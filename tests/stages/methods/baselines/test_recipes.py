@@ -33,6 +33,16 @@ def test_cvar_weights_solve_its_linear_programme(alpha):
     assert cvar.top_weights(losses, alpha).numpy() == pytest.approx(best.x, abs=1e-6)
 
 
+def test_cvar_reports_the_weights_that_it_trained_with_whatever_the_offsets(shortcut_problem):
+    problem, grid = shortcut_problem(), {"alpha": [0.1], "head_lr": [0.3], "decay": [0.01], "step": [20]}
+    # Validation rows of one class alone make the tuned offset large.
+    problem = replace(problem, val_labels=torch.ones_like(problem.val_labels), val_groups=None)
+    untuned = replace(problem, selection=problem.selection.model_copy(update={"offsets": False}))
+    tuned, plain = cvar.fit(problem, grid), cvar.fit(untuned, grid)
+    assert not torch.allclose(tuned.head.bias, plain.head.bias)
+    assert torch.equal(tuned.arrays["weight"], plain.arrays["weight"])
+
+
 def test_group_dro_follows_its_update_and_adjusts_absent_groups_too():
     weighter = gdro.GroupDro(columns([{"step_size": 0.3, "adjustment": 2}]), CELLS)
     shares = dict.fromkeys([0, 1, 3], 1 / 3)
