@@ -79,7 +79,9 @@ class Graph(Workdir):
         """The stage's result for these settings, from the files `reads` of the results `upstream`."""
         ids, read = [record.id for record in upstream or []], self.checked(upstream or [], reads or [])
         request = fingerprint(stage, REVISIONS[stage], settings, ids, read)
-        for record in reversed(self.records(stage)):
+        # A result that reads no file of the user's is found by its id, however many others there are.
+        direct = self.find(_id(stage, request, {}))
+        for record in [direct] if direct else reversed(self.records(stage)):
             if (
                 record.request == request
                 and self._is_whole(record)
@@ -92,7 +94,7 @@ class Graph(Workdir):
                 return Made(record, cached=True)
         job = prepare()
         inputs = dict(zip(map(str, job.inputs), self.digests.of(job.inputs), strict=True))
-        id = f"{stage}-{fingerprint(request, list(inputs.values()))[:12]}"
+        id = _id(stage, request, inputs)
         record = Record(id, request, settings, _command.get(), ids, read, time.time())
         if job.shared and not is_leader():
             job.run(self.folder(id))
@@ -202,6 +204,10 @@ class Graph(Workdir):
 
     def _is_whole(self, record: Record) -> bool:
         return record.output is not None and not self.damaged(record)
+
+
+def _id(stage: str, request: str, inputs: dict[str, str]) -> str:
+    return f"{stage}-{fingerprint(request, list(inputs.values()))[:12]}"
 
 
 def _literal(value: object) -> str:
