@@ -13,7 +13,6 @@ from benchmarks.measuring import Run, print_table, run_command, worst_group
 
 SHAPES = {
     "100k": Shape(100_000, 10_000, 10_000, 2048),
-    "300k": Shape(300_000, 30_000, 30_000, 2048),
     "1m": Shape(1_000_000, 100_000, 100_000, 2048),
     "celeba": Shape(162_770, 19_867, 19_962, 2048),
     "civilcomments": Shape(269_038, 45_180, 133_782, 768),
