@@ -13,6 +13,7 @@ from brdro_pipe.stages.methods.problem import Head, Problem
 
 DECAYS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)  # the grid that methods share
 PLAIN_DECAYS = (0.0001, 0.001, 0.01)
+FEW_CLASSES = 4
 NEVER = -1e4  # the bias of a class with nothing to learn from
 STACK_VALUES = 2**23
 
@@ -45,6 +46,11 @@ def trial_slices(trials: int, values_each: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, trials, step))
 
 
+def decay_unit(classes: int) -> float:
+    """With many classes each has less of the loss to set against its penalty, so one grid would underfit."""
+    return min(1.0, FEW_CLASSES / classes)
+
+
 def class_balanced(weights: torch.Tensor, labels: torch.Tensor, classes: int) -> torch.Tensor:
     """Rescales `weights` [..., rows] to sum to 1, with an equal total for each class that has any."""
     totals = weights.new_zeros(*weights.shape[:-1], classes).index_add_(-1, labels, weights)
@@ -60,13 +66,13 @@ def fit_heads(
     start: Heads | None = None,
     tolerance: float = 1e-4,
 ) -> Heads:
-    """Minimises each trial's weighted mean cross-entropy + decay / 2 * |weight|^2.
+    """Minimises each trial's weighted mean cross-entropy + decay / 2 * |weight|^2, in units of `decay_unit`.
 
     `weights` is [trials, rows], on any scale, and `decay` one number or one a trial. Two classes share one
     weight vector, as in scikit-learn. A class with no weight in a trial is never predicted by its head.
     """
     trials, columns = len(weights), 1 if classes == 2 else classes
-    decays = torch.as_tensor(decay, dtype=rows.dtype, device=rows.device).expand(trials)
+    decays = torch.as_tensor(decay, dtype=rows.dtype, device=rows.device).expand(trials) * decay_unit(classes)
     sample = rows[:: 1 + len(rows) // 4096]
     variances = pad(sample.square().mean(0), (0, 1), value=1)
     points = rows.new_zeros(trials, columns, rows.shape[1] + 1)

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from brdro_pipe.configs.settings import Grid
 from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.grids import Defaults, Trial, columns, expand, first_phase
-from brdro_pipe.stages.methods.heads import NEVER, Heads, trial_slices
+from brdro_pipe.stages.methods.heads import NEVER, Heads, decay_unit, trial_slices
 from brdro_pipe.stages.methods.problem import Outcome, Problem
 from brdro_pipe.stages.methods.selection import select_head
 from brdro_pipe.stages.methods.weighter import Batch, Weighter
@@ -112,7 +112,7 @@ def descend(
     origin[:, -1].masked_fill_(labels.bincount(minlength=classes) == 0, NEVER)
     # Two classes share one weight vector, as in `fit_heads`: their difference, which both steps move.
     start, lr = (origin[1:] - origin[:1], 2 * lr) if classes == 2 else (origin, lr)
-    keep = 1 / (1 + lr * pad(decay.expand(-1, 1, rows.shape[1]), (0, 1)))
+    keep = 1 / (1 + lr * decay_unit(classes) * pad(decay.expand(-1, 1, rows.shape[1]), (0, 1)))
     moves = rows.new_zeros(len(lr), outputs, rows.shape[1] + 1)
     average, flat = moves.clone(), moves.flatten(0, 1)
     for step, chosen in enumerate(

@@ -22,7 +22,8 @@ def test_heads_agree_with_scikit_learn(classes):
     ours = fit_heads(rows, labels, classes, weights, decays, tolerance=1e-7).logits(rows).softmax(2)
     for trial, decay in enumerate(decays):
         shares = (weights[trial] / weights[trial].sum()).double().numpy()
-        theirs = LogisticRegression(C=1 / decay, tol=1e-9, max_iter=1000).fit(rows.double(), labels, shares)
+        theirs = LogisticRegression(C=max(1, classes / 4) / decay, tol=1e-9, max_iter=1000)
+        theirs.fit(rows.double(), labels, shares)
         np.testing.assert_allclose(ours[trial], theirs.predict_proba(rows.double()), atol=3e-3)
 
 
