@@ -15,6 +15,7 @@ from brdro_pipe.cache.rows import TRAIN
 from brdro_pipe.cache.snapshot import read_snapshot
 from brdro_pipe.stages.methods import selection, trust
 from brdro_pipe.stages.methods.brdro import game, rounds
+from brdro_pipe.stages.methods.brdro.credence import Credence
 from brdro_pipe.stages.methods.brdro.responses import Adversary
 from brdro_pipe.stages.methods.heads import fit_heads
 
@@ -46,11 +47,14 @@ def ablation(folder: Path, seeds: range) -> Iterator[list[str]]:
         "The default, l2": nullcontext(),
         "One response to the losses, no further rounds": patch.multiple(game, HELD_ROUNDS=1, FREE_ROUNDS=0),
         "No free rounds": patch.object(game, "FREE_ROUNDS", 0),
+        "No narrow adversaries": patch.object(game, "NARROW", ()),
         "Classes share nothing": patch.object(rounds, "Adversary", Unshared),
         "Next to no bitrate limit (β = 1e-6)": patch.object(rounds, "BETAS", (1e-6,)),
         "Every label trusted": patch.object(trust, "CERTAIN", np.inf),
         "The best head alone, not averaged": patch.object(selection, "BLENDED", 1),
-        "Found groups not used to select": patch.object(rounds, "credible_groups", return_value=[]),
+        "Found groups not used to select": patch.object(
+            rounds, "credible_groups", return_value=Credence(0, [])
+        ),
     }
     columns = [
         ([Case.of_file(folder / name, noise, seed) for seed in (seeds if noise else seeds[:1])], labelled)

@@ -23,7 +23,7 @@ DEFAULT_WORKDIR = "brdro-work"
 SOURCES = ("extract", "import")
 MODELS = ("adversary", "head", "retrain")
 # Raise a stage's number when the same settings would give another result, so that none is reused.
-REVISIONS = {"extract": 1, "import": 1, "adversary": 1, "head": 1, "retrain": 1}
+REVISIONS = {"extract": 1, "import": 1, "adversary": 2, "head": 2, "retrain": 1}
 
 Reply = dict[str, Any]  # what a command prints with --json
 Parameters = ParamSpec("Parameters")

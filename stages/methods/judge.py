@@ -7,14 +7,12 @@ import torch
 
 from brdro_pipe.configs.settings import SelectionSettings
 from brdro_pipe.stages.evaluation.groups import Groups
+from brdro_pipe.stages.methods.grouped import Grouped, Members
 from brdro_pipe.stages.methods.problem import GroupsUsed
 
-# The next three are for groups of one row. They fade as the smallest group grows, and its luck with it.
+# The next two are for groups of one row. They fade as the smallest group grows, and its luck with it.
 BLUR = 0.55  # a row this near the boundary, in units of the logits' spread, counts as partly right
-SOFTNESS = 0.2  # groups this near the worst count too
 OFFSET_COST = 10.0  # the price of each class's squared offset
-FEWEST_ROWS = 10  # smaller groups are smoothed like one of this size
-PRIOR_ROWS = 2  # each group is scored as if it also had this many rows of typical accuracy
 OFFSET_STEPS = 16
 RIVALS = 3  # the wrong classes that an offset is likely to bring to the top
 STEADY_ROWS = 25  # a known group of this size is believed as much as the found ones
@@ -44,32 +42,6 @@ class Verdicts:
         return [dict(zip(("val_average", "val_worst_group", "score"), row, strict=True)) for row in rows]
 
 
-@dataclass(frozen=True)
-class Grouped:
-    """Validation rows in groups, none of them empty: row `rows[i]` is in group `ids[i]`."""
-
-    ids: torch.Tensor
-    rows: torch.Tensor
-    sizes: torch.Tensor
-    fewest: int
-
-    @classmethod
-    def from_ids(cls, ids: torch.Tensor, rows: torch.Tensor | None = None) -> "Grouped":
-        _, ids, sizes = ids.unique(return_inverse=True, return_counts=True)
-        rows = torch.arange(len(ids), device=ids.device) if rows is None else rows
-        return cls(ids, rows, sizes, max(FEWEST_ROWS, int(sizes.min())))
-
-    def sums(self, values: torch.Tensor) -> torch.Tensor:
-        """[rows, trials] -> [groups, trials]"""
-        totals = values.new_zeros(len(self.sizes), values.shape[1])
-        return totals.index_add(0, self.ids, values.index_select(0, self.rows))
-
-    def soft_worst(self, right: torch.Tensor) -> torch.Tensor:
-        accuracy = (self.sums(right) + PRIOR_ROWS * right.mean(0)) / (self.sizes[:, None] + PRIOR_ROWS)
-        softness = SOFTNESS / self.fewest**0.5
-        return -softness * (-accuracy / softness).logsumexp(0)
-
-
 class Judge:
     """Scores trials by a smoothed worst-group accuracy, which a few lucky rows move little.
 
@@ -87,18 +59,23 @@ class Judge:
         self.labels, self.classes, self.tunes = labels, classes, settings.offsets
         self.groups_used: GroupsUsed = "none"
         self.by_average = settings.select == "average"
-        terms = [(share, Grouped.from_ids(ids)) for share, ids in found]
-        self.shown = Grouped.from_ids(labels)  # whose worst is reported: known groups, or else classes
-        terms.append((1 - sum(share for share, _ in found), self.shown))
+        # The worst group that is reported is the last grouping's: the known groups, or else the classes.
+        groupings = [Members.of_each_row(ids) for ids in (*(ids for _, ids in found), labels)]
+        shares = [share for share, _ in found]
+        shares.append(1 - sum(shares))
         if groups is not None and groups.members.nnz and settings.select != "no-groups":
-            ids, rows = (torch.from_numpy(part).long().to(labels.device) for part in groups.members.nonzero())
-            known = self.shown = Grouped.from_ids(ids, rows)
+            known = Members(
+                *(torch.from_numpy(part).long().to(labels.device) for part in groups.members.nonzero())
+            )
             # The rest stand in for the rows without attributes, the more as the known groups are small.
-            lent = (1 - len(rows.unique()) / len(labels)) * STEADY_ROWS / (STEADY_ROWS + known.fewest)
-            terms = [(1 - lent, known), *((lent * share, grouped) for share, grouped in terms)]
+            fewest = int(Grouped([known], len(labels)).fewest)
+            lent = (1 - len(known.rows.unique()) / len(labels)) * STEADY_ROWS / (STEADY_ROWS + fewest)
+            groupings, shares = [*groupings, known], [*(lent * share for share in shares), 1 - lent]
             self.groups_used = "none" if self.by_average else "selection"
-        self.terms = [(share, grouped) for share, grouped in terms if share > 0]
-        scarcity = sum(share / grouped.fewest for share, grouped in self.terms)
+        self.grouped = Grouped(groupings, len(labels))
+        self.shares = torch.tensor(shares, dtype=torch.float32, device=labels.device)
+        scarcity = float((self.shares / self.grouped.fewest).sum())
+        self.luck = scarcity**0.5  # twice a score's standard error, at most
         self.blur, self.offset_cost = BLUR * scarcity ** (1 / 3), OFFSET_COST * scarcity
 
     def __call__(self, logits: torch.Tensor) -> Verdicts:
@@ -125,13 +102,13 @@ class Judge:
         if self.tunes:
             offsets = _climb(lambda at: smooth_score(at) - self.offset_cost * at.square().sum(0), offsets)
         right = ((logits + (offsets * spread)[:, None]).max(0).indices == self.labels[:, None]).float()
-        worst = (self.shown.sums(right) / self.shown.sizes[:, None]).amin(0)
+        worst = self.grouped.worst(right)[-1]
         return Verdicts((offsets * spread).T, spread, right.mean(0), worst, smooth_score(offsets))
 
     def _score(self, right: torch.Tensor) -> torch.Tensor:
         if self.by_average:
             return right.mean(0)
-        return torch.stack([share * grouped.soft_worst(right) for share, grouped in self.terms]).sum(0)
+        return self.shares @ self.grouped.soft_worst(right)
 
 
 def _climb(score: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor) -> torch.Tensor:

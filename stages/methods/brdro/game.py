@@ -1,6 +1,10 @@
 """Plays the rounds in which the adversary finds its groups."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
+from itertools import product
+from typing import NamedTuple
 
 import torch
 
@@ -10,6 +14,17 @@ from brdro_pipe.stages.methods.heads import trial_slices
 
 HELD_ROUNDS = 7
 FREE_ROUNDS = 7
+# The first and last principal component that each narrow adversary sees.
+NARROW = (*((rank, rank) for rank in range(1, 9)), (1, 2), (1, 4), (1, 8), (1, 16))
+
+
+class Origin(NamedTuple):
+    """The game that a grouping came from."""
+
+    beta: float
+    top_fraction: float
+    group_size: str
+    components: str  # a range such as "1-4", or one such as "3"
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,10 @@ class Groupings:
     def __getitem__(self, chosen: slice | list[int]) -> "Groupings":
         return Groupings(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Groupings"]) -> "Groupings":
+        return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
     def place(
         self, adversary: Adversary, rows: torch.Tensor, labels: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -39,30 +58,51 @@ class Groupings:
 
 
 def play(
-    adversary: Adversary, by_class: ByClass, losses: torch.Tensor, beta: torch.Tensor, fraction: torch.Tensor
-) -> Groupings:
-    """Two groupings for each game, side by side: one held at `fraction` of each class, and one set free.
+    adversary: Adversary,
+    by_class: ByClass,
+    losses: torch.Tensor,
+    betas: Sequence[float],
+    fractions: Sequence[float],
+) -> tuple[Groupings, list[Origin]]:
+    """Two groupings for each beta and fraction, one held at that fraction of each class and one set free.
 
     The adversary first answers the reference head's `losses` [rows]. From then on it answers the errors of
     a learner that follows the shortcut just exposed, which are the hard side itself. That sheds the rows
     which are merely difficult, since no simple rule picks them out twice.
+
+    Rounds settle on one cluster. A shortcut that is spread over several, such as the topics of a text, is
+    left to narrow adversaries, which see one or a few leading components and answer the losses once.
     """
-    stacks, excess = [], by_class.centred(losses[None])
-    for part in trial_slices(len(beta), adversary.lessons.numel()):
-        hard, played = losses.expand(len(beta[part]), -1), []
-        for turn in range(HELD_ROUNDS + FREE_ROUNDS):
-            weight, bits = adversary.respond(by_class.centred(hard), beta[part])
-            scores = adversary.training_scores(weight)
-            spread = by_class.spread(scores)
-            scores /= of_class(spread, by_class.labels)
-            if turn < HELD_ROUNDS:
-                boundary = held_boundary(by_class, scores, fraction[part])
-            else:
-                boundary = free_boundary(by_class, scores, hard)
-            hard = boundary.hard(scores, by_class.labels)
-            # A side that has drifted onto easy rows is no use to an adversary: its class has none.
-            lags = by_class.mean(hard * excess) > 0
-            played.append((weight, spread, boundary.slope * lags, boundary.shift.where(lags, -30), bits))
-        ends = zip(played[HELD_ROUNDS - 1], played[-1], strict=True)
-        stacks.append([torch.stack(pair, 1).flatten(0, 1) for pair in ends])
-    return Groupings(*map(torch.cat, zip(*stacks, strict=True)))
+    excess = by_class.centred(losses[None])
+
+    def one_round(
+        targets: torch.Tensor, games: torch.Tensor, divide: Callable[[torch.Tensor], Boundary]
+    ) -> tuple[Groupings, torch.Tensor]:
+        weight, bits = adversary.respond(by_class.centred(targets), games[:, 0], games[:, 2:])
+        scores = adversary.training_scores(weight)
+        spread = by_class.spread(scores)
+        boundary = divide(scores.div_(of_class(spread, by_class.labels)))
+        hard = boundary.hard(scores, by_class.labels)
+        # A side that has drifted onto easy rows is no use to an adversary: its class has none.
+        lags = by_class.mean(hard * excess) > 0
+        return Groupings(weight, spread, boundary.slope * lags, boundary.shift.where(lags, -30), bits), hard
+
+    wide = list(product(betas, fractions, [1], [adversary.width]))
+    narrow = [(max(betas), max(fractions), *seen) for seen in NARROW if seen[1] <= adversary.width]
+    found: list[Groupings] = []
+    origins = []
+    for listed, held_rounds, free_rounds in [(wide, HELD_ROUNDS, FREE_ROUNDS), (narrow, 1, 0)]:
+        for part in trial_slices(len(listed), adversary.lessons.numel()):
+            games = losses.new_tensor(listed[part])
+            hard = losses.expand(len(games), -1)
+            for _ in range(held_rounds):
+                held, hard = one_round(hard, games, partial(held_boundary, by_class, fraction=games[:, 1]))
+            ends = {"held": held}
+            for _ in range(free_rounds):
+                ends["free"], hard = one_round(hard, games, partial(free_boundary, by_class, hard=hard))
+            found += ends.values()
+            origins += [
+                Origin(beta, fraction, size, f"{first}-{last}" if first < last else str(first))
+                for size, (beta, fraction, first, last) in product(ends, listed[part])
+            ]
+    return Groupings.joined(found), origins

@@ -9,6 +9,9 @@ from brdro_pipe.configs.settings import Kind
 
 BETAS = (0.03, 0.1, 0.3)
 BIT_PRICE = 0.03  # at beta = 1, relative to what the bottleneck's best component explains
+# Beta is in units of the largest variance, or of STEEPEST times that of this rank if that is less. A small
+# network's features collapse onto the class, and would leave a shortcut below every beta.
+TYPICAL_RANK, STEEPEST = 10, 4.0
 LANDMARKS = 1024  # up to this many rows the kernel is exact; past it, this is Nyström's method
 
 
@@ -34,22 +37,34 @@ class Adversary:
         self.binary = own.shape[1] == 2
         totals = (trust @ own).clamp(min=1e-12)
         inputs = self.encode(rows)
+        self.width: int = inputs.shape[1]
         self.means = (own.T * trust) @ inputs / totals[:, None]
         self.centred = inputs - self.means[labels]
         # Halfway between counting rows and counting classes: a small class has a say, but less evidence.
         shares = trust / totals.sqrt()[labels]
         self.shares = shares / shares.sum()
         variances, axes = torch.linalg.eigh(((self.centred.T * self.shares) @ self.centred).double())
-        top = variances[-1].clamp(min=1e-12)
-        self.variances, self.axes = (variances / top).clamp(min=1e-6).float(), (axes / top.sqrt()).float()
+        unit = (
+            (STEEPEST * variances[-TYPICAL_RANK:][0])
+            .clamp(1e-4 * variances[-1], variances[-1])
+            .clamp(min=1e-12)
+        )
+        self.variances, self.axes = (variances / unit).clamp(min=1e-6).float(), (axes / unit.sqrt()).float()
         # A row that is out of place in its class is at home in the classes that it is mistaken for.
         lessons = own - (reference_logits - 1e6 * own).softmax(1)
         self.lessons = (lessons[:, 1:] if self.binary else lessons).T * self.shares
 
-    def respond(self, targets: torch.Tensor, beta: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """From targets [games, rows], centred by class: weights [games, columns, inputs] and bits [games]."""
+    def respond(
+        self, targets: torch.Tensor, beta: torch.Tensor, components: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """From targets [games, rows], centred by class: weights [games, columns, inputs] and bits [games].
+
+        Each game sees the principal `components` [games, 2] from its first to its last. The largest is 1.
+        """
         targets = targets / (targets.square() @ self.shares).sqrt().clamp(min=1e-12)[:, None]
         moments = (targets[:, None] * self.lessons) @ self.centred @ self.axes
+        ranks = torch.arange(self.width, 0, -1, device=moments.device)
+        moments *= (components[:, None, :1] <= ranks) & (ranks <= components[:, None, 1:])
         weight, nats = RESPONSES[self.kind](moments, self.variances, beta[:, None, None])
         return weight @ self.axes.T, nats.sum((1, 2)) / math.log(2)
 

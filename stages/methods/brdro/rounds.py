@@ -1,24 +1,22 @@
 """BR-DRO by rounds: the adversary finds groups by best responses, and heads are fitted to its weights."""
 
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from brdro_pipe.configs.settings import AdversarySettings, Grid, Kind
 from brdro_pipe.stages.methods.basis import fit_basis, projected
-from brdro_pipe.stages.methods.brdro.credence import credible_groups
-from brdro_pipe.stages.methods.brdro.game import Groupings, play
+from brdro_pipe.stages.methods.brdro.credence import Credence, credible_groups
+from brdro_pipe.stages.methods.brdro.game import Groupings, Origin, play
 from brdro_pipe.stages.methods.brdro.responses import BETAS, Adversary
-from brdro_pipe.stages.methods.brdro.search import Training, Trial, search
+from brdro_pipe.stages.methods.brdro.search import Training, judge_trials, screen, search
 from brdro_pipe.stages.methods.brdro.sides import ByClass
 from brdro_pipe.stages.methods.grids import expand
-from brdro_pipe.stages.methods.heads import class_balanced, fit_heads
+from brdro_pipe.stages.methods.heads import Heads, class_balanced, fit_heads, trial_slices
 from brdro_pipe.stages.methods.judge import FoundGroups, Judge
 from brdro_pipe.stages.methods.problem import Outcome, Problem
-from brdro_pipe.stages.methods.selection import BLENDED, blend, judge_for, judge_heads
+from brdro_pipe.stages.methods.selection import BLENDED, blend, judge_for
 from brdro_pipe.stages.methods.trust import Trust, estimate_trust
 
 GRID = {
@@ -36,8 +34,9 @@ STEPS = 5
 class _Played:
     adversary: Adversary
     groupings: Groupings
-    val_hard: torch.Tensor  # [groupings, validation rows]
-    credible: list[FoundGroups]
+    origins: list[Origin]
+    reference: Heads
+    error: torch.Tensor  # the reference head's, class-balanced, on training rows
 
 
 def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
@@ -57,14 +56,19 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
     training = everything.subset(sample)
     problem.report_progress(2, STEPS)
 
-    games = list(product(grid["beta"], grid["top_fraction"]))
-    played = _play(problem, training, settings.kind, games, generator)
+    played = _play(problem, training, settings.kind, grid, generator)
     problem.report_progress(3, STEPS)
 
-    judge = judge_for(problem, played.credible)
     _, hard = played.groupings.place(played.adversary, training.rows, training.labels)
-    trials, heads, verdicts = search(problem, judge, training, hard, grid, trust.decay)
-    params = _describe(trials, games, played.groupings)
+    screening, heads = screen(training, hard, grid, trust.decay)
+    val_hard, (likeliest, credible) = _on_validation_rows(problem, played, heads)
+    judge = judge_for(problem, credible)
+    trials, heads, verdicts = search(problem, judge, training, hard, grid, screening, heads, likeliest)
+    bits = played.groupings.bits.tolist()
+    params = [
+        played.origins[grouping]._asdict() | {"share": share, "decay": decay, "bits": bits[grouping]}
+        for grouping, share, decay in trials
+    ]
     problem.report_progress(4, STEPS)
 
     # Only the trials that can enter the result are followed over all the rows.
@@ -74,7 +78,7 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
     scores, hard = played.groupings[used].place(played.adversary, rows, labels)
     heads = heads[best] if len(sample) == len(rows) else everything.fit(hard, leaders, heads[best])
     outcome, shares = blend(
-        problem, judge, heads, [params[index] for index in best], judge_heads(problem, judge, heads)
+        problem, judge, heads, [params[index] for index in best], judge_trials(problem, judge, heads, leaders)
     )
     first = int(shares.argmax())
     problem.report_progress(STEPS, STEPS)
@@ -84,13 +88,13 @@ def sweep_rounds(problem: Problem, settings: AdversarySettings) -> Outcome:
         arrays={
             "weight": shares @ everything.weights(hard, leaders),
             "found_group": 2 * labels + ((hard[first] > 0.5) & (trust.clean > 0.5)),
-            "val_found_group": 2 * problem.val_labels + (played.val_hard[used[first]] > 0.5),
-            "val_judged_group": played.credible[0][1] if played.credible else problem.val_labels.clone(),
+            "val_found_group": 2 * problem.val_labels + (val_hard[used[first]] > 0.5),
+            "val_judged_group": credible[0][1] if credible else problem.val_labels.clone(),
             "adversary_score": scores[first],
             "mislabelled": 1 - trust.clean,
         },
         facts={"flip_rate": trust.flip_rate, "bits": outcome.params["bits"]},
-        notes=_notes(judge, played.credible),
+        notes=_notes(judge, credible),
     )
 
 
@@ -113,21 +117,32 @@ def _play(
     problem: Problem,
     training: Training,
     kind: Kind,
-    games: list[tuple[float, float]],
+    grid: Grid,
     generator: torch.Generator,
 ) -> _Played:
     """Plays each game, a beta and a starting fraction, from a class-balanced reference head's losses."""
-    rows, labels, trust, val = training.rows, training.labels, training.trust, projected(problem).val
+    rows, labels, trust = training.rows, training.labels, training.trust
     balanced = class_balanced(trust, labels, problem.classes)
     reference = fit_heads(rows, labels, problem.classes, balanced[None], REFERENCE_DECAY, tolerance=1e-3)
     logits = reference.logits(rows)[0]
     losses = trust * cross_entropy(logits, labels, reduction="none")
     adversary = Adversary(kind, rows, labels, trust, logits, generator)
-    groupings = play(adversary, ByClass(labels, problem.classes, trust), losses, *rows.new_tensor(games).T)
-    scores, hard = groupings.place(adversary, val, problem.val_labels)
-    error = balanced @ (logits.argmax(1) != labels).float()
-    credible = credible_groups(scores, hard, reference.logits(val)[0], problem.val_labels, error)
-    return _Played(adversary, groupings, hard, credible)
+    by_class = ByClass(labels, problem.classes, trust)
+    groupings, origins = play(adversary, by_class, losses, grid["beta"], grid["top_fraction"])
+    return _Played(adversary, groupings, origins, reference, balanced @ (logits.argmax(1) != labels).float())
+
+
+def _on_validation_rows(problem: Problem, played: _Played, screened: Heads) -> tuple[torch.Tensor, Credence]:
+    """Their probabilities of each grouping's hard side, and the groupings that they bear out."""
+    rows, labels = projected(problem).val, problem.val_labels
+    scores, hard = played.groupings.place(played.adversary, rows, labels)
+    heads = Heads.joined([played.reference, screened])
+    parts = trial_slices(len(heads), len(rows) * problem.classes)
+    right = torch.cat([heads[part].logits(rows).max(2).indices == labels for part in parts]).float()
+    by_class = ByClass(labels, problem.classes, rows.new_ones(len(rows)))
+    hedges = [place for place, origin in enumerate(played.origins) if origin.components.isdigit()]
+    repaired = right[1:].view(len(hard), -1, len(rows))
+    return hard, credible_groups(by_class, scores, hard, hedges, right[0], repaired, played.error)
 
 
 def _grid(settings: AdversarySettings) -> Grid:
@@ -148,23 +163,6 @@ def _search_sample(labels: torch.Tensor, generator: torch.Generator) -> torch.Te
         room, left = room - min(count, quota), left - 1
     chance = torch.rand(len(labels), generator=generator).to(labels.device)
     return (chance * counts[labels] < quota).nonzero()[:, 0]
-
-
-def _describe(
-    trials: list[Trial], games: list[tuple[float, float]], groupings: Groupings
-) -> list[dict[str, Any]]:
-    bits = groupings.bits.tolist()
-    return [
-        {
-            "beta": games[grouping // 2][0],
-            "top_fraction": games[grouping // 2][1],
-            "group_size": "free" if grouping % 2 else "held",
-            "share": share,
-            "decay": decay,
-            "bits": bits[grouping],
-        }
-        for grouping, share, decay in trials
-    ]
 
 
 def _notes(judge: Judge, found: list[FoundGroups]) -> list[str]:

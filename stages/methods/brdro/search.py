@@ -15,6 +15,7 @@ from brdro_pipe.stages.methods.selection import judge_heads
 from brdro_pipe.stages.methods.trust import restrain
 
 FINALISTS = 3
+HURDLE = 0.15  # in units of the judge's luck: what a repair must gain over class-balanced training
 
 
 class Trial(NamedTuple):
@@ -56,26 +57,43 @@ class Training:
         return Heads.joined(parts)
 
 
-def search(
-    problem: Problem, judge: Judge, training: Training, hard: torch.Tensor, grid: Grid, likely_decay: float
-) -> tuple[list[Trial], Heads, Verdicts]:
-    """Screens every grouping with a few heads, and gives the best few the whole grid.
-
-    Class-balanced training, with a share of 0, always competes.
-    """
-    count = len(hard)
-    decay = min(grid["decay"], key=lambda value: abs(math.log(value / likely_decay)))
-    screening = [
-        Trial(*trial) for trial in product(range(count), grid["share"][1::2] or grid["share"], [decay])
-    ]
-    heads = training.fit(hard, screening)
+def judge_trials(problem: Problem, judge: Judge, heads: Heads, trials: list[Trial]) -> Verdicts:
+    """Repairs far outnumber class-balanced trials, so without a hurdle one of them would win by luck."""
     verdicts = judge_heads(problem, judge, heads)
+    repairs = verdicts.score.new_tensor([trial.share > 0 for trial in trials])
+    return replace(verdicts, score=verdicts.score - HURDLE * judge.luck * repairs)
 
-    merit = verdicts.score.view(count, -1).amax(1)
+
+def screen(
+    training: Training, hard: torch.Tensor, grid: Grid, likely_decay: float
+) -> tuple[list[Trial], Heads]:
+    """A few heads for each grouping in turn."""
+    decay = min(grid["decay"], key=lambda value: abs(math.log(value / likely_decay)))
+    shares = grid["share"][1::2] or grid["share"]
+    trials = [Trial(grouping, share, decay) for grouping, share in product(range(len(hard)), shares)]
+    return trials, training.fit(hard, trials)
+
+
+def search(
+    problem: Problem,
+    judge: Judge,
+    training: Training,
+    hard: torch.Tensor,
+    grid: Grid,
+    screening: list[Trial],
+    heads: Heads,
+    likeliest: int,
+) -> tuple[list[Trial], Heads, Verdicts]:
+    """Gives the groupings that did best in the screening the whole grid.
+
+    Class-balanced training, with a share of 0, always competes. It reports the `likeliest` grouping.
+    """
+    verdicts = judge_trials(problem, judge, heads, screening)
+    merit = verdicts.score.view(len(hard), -1).amax(1)
     finalists = merit.argsort(descending=True, stable=True)[:FINALISTS].tolist()
-    wanted = [(finalists[0], 0.0), *product(finalists, grid["share"])]
+    wanted = [(likeliest, 0.0), *product(finalists, grid["share"])]
     further = [Trial(grouping, share, each) for (grouping, share), each in product(wanted, grid["decay"])]
     further = [trial for trial in further if trial not in screening]
     more = training.fit(hard, further)
-    verdicts = Verdicts.joined([verdicts, judge_heads(problem, judge, more)])
+    verdicts = Verdicts.joined([verdicts, judge_trials(problem, judge, more, further)])
     return screening + further, Heads.joined([heads, more]), verdicts

@@ -17,13 +17,16 @@ def posed(kind, classes=2):
     return Adversary(kind, rows, labels, torch.ones(240), logits, generator), rows, labels, targets
 
 
+@pytest.mark.parametrize(("first", "last"), [(1, 6), (1, 2), (3, 3)])
 @pytest.mark.parametrize("kind", ["l2", "l1"])
-def test_a_linear_response_is_the_penalised_regression(kind):
+def test_a_linear_response_is_the_penalised_regression_on_its_components(kind, first, last):
     adversary, rows, labels, targets = posed(kind)
-    weight, _ = adversary.respond(targets[None], torch.tensor([0.2]))
+    weight, _ = adversary.respond(targets[None], torch.tensor([0.2]), torch.tensor([[first, last]]))
     centred = (rows - rows.view(-1, 2, 6).mean(0)[labels]).double().numpy()
     _, sizes, axes = np.linalg.svd(centred / 240**0.5, full_matrices=False)
-    inputs = centred @ axes.T / sizes[0] * (2 * labels.numpy()[:, None] - 1)
+    inputs = (
+        centred @ axes[first - 1 : last].T / min(sizes[0], 2 * sizes[-1]) * (2 * labels.numpy()[:, None] - 1)
+    )
     wanted = (targets / targets.std(correction=0)).numpy()
     strongest = np.abs(wanted @ inputs / 240).max()
     model = (
@@ -45,6 +48,8 @@ def test_the_kernel_is_gaussian_on_few_rows():
 @pytest.mark.parametrize("kind", ["vib", "l2", "l1", "kernel"])
 def test_bits_fall_as_beta_rises(kind, classes):
     adversary, _, _, targets = posed(kind, classes)
-    _, bits = adversary.respond(targets.expand(8, -1), torch.logspace(-3, -0.1, 8))
+    _, bits = adversary.respond(
+        targets.expand(8, -1), torch.logspace(-3, -0.1, 8), torch.tensor([[1, adversary.width]])
+    )
     assert (bits.diff() < 0).all()
     assert bits[-1] > 0

@@ -75,6 +75,52 @@ def test_found_groups_stand_in_for_missing_attributes(known):
     assert any("groups that the adversary found" in note for note in outcome.notes) == (known == 0)
 
 
+def test_a_shortcut_with_no_cluster_of_its_own_falls_to_a_narrow_adversary():
+    rng = np.random.default_rng(0)
+
+    def draw(count):
+        """The loudest column leans a little with the class, and its sign is the attribute."""
+        labels = rng.integers(2, size=count)
+        signs = 2 * labels[:, None] - 1
+        rows = (rng.normal(size=(count, 30)) + signs * np.r_[0.6, [0.2] * 29]) * np.r_[1.5, [1] * 29]
+        rows[:, 1] += rows[:, 0]
+        return rows.astype("f4"), labels, 2 * labels + (rows[:, 0] > 0)
+
+    (rows, labels, _), (val, val_labels, ids), (test, test_labels, groups) = map(draw, (4000, 4000, 40_000))
+    problem = replace(posed(rows, labels, val, val_labels, 2), val_groups=Groups.from_ids(ids, list("abcd")))
+    outcome = sweep_rounds(problem, DEFAULTS)
+    predictions = [
+        LogisticRegression().fit(rows, labels).predict(test),
+        outcome.head.logits(Features(test)).argmax(1).numpy(),
+    ]
+    plain, ours = (min((each == test_labels)[groups == g].mean() for g in range(4)) for each in predictions)
+    assert ours > plain + 0.08
+    assert outcome.params["components"] in ("1", "1-2")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_luck_alone_does_not_choose_a_repair(seed):
+    outcome = sweep_rounds(World(loud=0, seed=seed).problem(known=0), DEFAULTS)
+    assert outcome.params["share"] == 0
+
+
+def test_a_shortcut_is_found_in_features_that_collapsed_onto_the_class():
+    world = World(classes=2, width=24)
+    # As in a small network's last layer: many columns repeat one prediction, and drown the rest.
+    prediction = (world.marks + world.contexts)[1] - (world.marks + world.contexts)[0]
+    noise = np.random.default_rng(1).normal(size=24)
+    draw, copies = world.draw, np.outer(prediction / 6 + noise, np.ones(200))
+
+    def collapsed(count, stray):
+        rows, labels, strays = draw(count, stray)
+        return np.c_[rows, rows @ copies].astype("f4"), labels, strays
+
+    world.draw = collapsed
+    outcome = sweep_rounds(world.problem(rows=3000, known=0), DEFAULTS)
+    assert (outcome.arrays["found_group"][world.strays] % 2).float().mean() > 0.8
+    assert world.worst(outcome) > 0.84
+
+
 def test_six_classes():
     world = World(classes=6)
     outcome = sweep_rounds(world.problem(rows=3000), DEFAULTS)
@@ -85,7 +131,7 @@ def test_six_classes():
 @pytest.mark.parametrize("classes", [2, 4])
 def test_no_harm_without_a_shortcut(classes, known):
     changes = []
-    for seed in range(3):
+    for seed in range(8):  # the offsets' luck moves one seed by two points
         world = World(classes, loud=0, seed=seed)
         outcome = sweep_rounds(world.problem(rows=3000, known=known), DEFAULTS)
         changes.append(world.worst(outcome, by_class=True) - world.worst(by_class=True))
@@ -143,7 +189,9 @@ def test_the_users_grid_is_swept_and_bits_fall_along_it(kind):
     grid = {"top_fraction": [0.07], "share": [0.5], "decay": [0.02]}
     trials = sweep_rounds(problem, AdversarySettings(kind=kind, beta=betas, grid=grid)).trials
     assert {(trial["share"], trial["decay"]) for trial in trials} == {(0, 0.02), (0.5, 0.02)}
-    bits = {trial["beta"]: trial["bits"] for trial in trials if trial["group_size"] == "held"}
+    bits = {}
+    for trial in trials:  # each beta's first trial is that of its held rounds
+        bits.setdefault(trial["beta"], trial["bits"])
     assert bits[0.01] > bits[0.1] > bits[0.6]
     assert steps == sorted(steps)
     assert steps[-1][0] == steps[-1][1]
