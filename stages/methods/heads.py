@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch.nn.functional import pad
 
 from brdro_pipe.stages.methods.basis import projected
 from brdro_pipe.stages.methods.lbfgs import minimise
+from brdro_pipe.stages.methods.losses import BinaryLoss, SoftmaxLoss
+from brdro_pipe.stages.methods.precision import has_fast_bf16
 from brdro_pipe.stages.methods.problem import Head, Problem
 
 DECAYS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)  # the grid that methods share
@@ -16,6 +17,7 @@ PLAIN_DECAYS = (0.0001, 0.001, 0.01)
 FEW_CLASSES = 4
 NEVER = -1e4  # the bias of a class with nothing to learn from
 STACK_VALUES = 2**23
+BF16_VALUES = 2**20, 2**26  # fewer rows' values gain nothing from bf16, and a copy of more is too large
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def fit_heads(
     weights: torch.Tensor,
     decay: torch.Tensor | Sequence[float] | float,
     start: Heads | None = None,
-    tolerance: float = 1e-4,
+    tolerance: float = 3e-4,
 ) -> Heads:
     """Minimises each trial's weighted mean cross-entropy + decay / 2 * |weight|^2, in units of `decay_unit`.
 
@@ -73,20 +75,21 @@ def fit_heads(
     """
     trials, columns = len(weights), 1 if classes == 2 else classes
     decays = torch.as_tensor(decay, dtype=rows.dtype, device=rows.device).expand(trials) * decay_unit(classes)
-    sample = rows[:: 1 + len(rows) // 4096]
+    sample = rows[:: 1 + len(rows) // 1024]
     variances = pad(sample.square().mean(0), (0, 1), value=1)
     points = rows.new_zeros(trials, columns, rows.shape[1] + 1)
     if start is not None:
         points = torch.cat([start.weight, start.bias[:, :, None]], 2)
         points = points[:, 1:] - points[:, :1] if classes == 2 else points
     totals = rows.new_zeros(trials, classes)
+    loss = BinaryLoss(labels) if classes == 2 else SoftmaxLoss(labels)
+    # Logits are only ever updated, so the rounding of a distant start's would stay in them.
+    inputs = _for_products(rows, tolerance) if start is None else rows
     for part in trial_slices(trials, columns * len(rows)):
         shares = weights[part] / weights[part].sum(1, keepdim=True).clamp(min=1e-30)
         totals[part].index_add_(1, labels, shares)
-        loss = partial(_binary_loss if classes == 2 else _softmax_loss, labels, shares[:, None])
-        # A fitted head's rows have about this much curvature for each unit of variance.
-        curvature = 0.2 / classes * variances + pad(decays[part, None].expand(-1, rows.shape[1]), (0, 1))
-        points[part] = minimise(loss, rows, points[part], decays[part], curvature[:, None] + 1e-9, tolerance)
+        penalty = pad(decays[part, None, None].expand(-1, 1, rows.shape[1]), (0, 1))
+        points[part] = minimise(loss, inputs, shares[:, None], points[part], penalty, variances, tolerance)
     if classes == 2:
         points = torch.cat([-points, points], 1) / 2
     return Heads(points[:, :, :-1].contiguous(), torch.where(totals > 0, points[:, :, -1], NEVER))
@@ -103,24 +106,7 @@ def plain_head(problem: Problem) -> Head:
     return problem.shared["plain_head"]
 
 
-def _binary_loss(
-    labels: torch.Tensor, shares: torch.Tensor, logits: torch.Tensor, trials: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    signs, shares = 2.0 * labels - 1, shares if len(trials) == len(shares) else shares[trials]
-    margins = logits * signs
-    # The clamp keeps the sigmoid off zero; the part that it cuts is linear, and is added back.
-    right = margins.clamp(-60, 60).sigmoid_()
-    losses = right.log().add_(margins.add_(60).clamp_(max=0)).mul_(shares)
-    return -losses.sum(2, keepdim=True), right.sub_(1).mul_(shares).mul_(signs)
-
-
-def _softmax_loss(
-    labels: torch.Tensor, shares: torch.Tensor, logits: torch.Tensor, trials: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    shares, own = shares[trials], labels.expand(len(trials), 1, -1)
-    shifted = logits - logits.amax(1, keepdim=True)
-    right = shifted.gather(1, own)
-    odds = shifted.clamp_(min=-40).exp_()  # smaller values would be slow denormals
-    total = odds.sum(1, keepdim=True)
-    value = ((total.log() - right) * shares).sum(2, keepdim=True)
-    return value, odds.mul_(shares / total).scatter_add_(1, own, -shares)
+def _for_products(rows: torch.Tensor, tolerance: float) -> torch.Tensor:
+    """In bf16 where that is quicker. Rounding errors average out over rows, to less than the tolerance."""
+    quicker = rows.is_cpu and BF16_VALUES[0] < rows.numel() < BF16_VALUES[1] and has_fast_bf16(rows.device)
+    return rows.bfloat16() if quicker and tolerance > 1e-4 else rows

@@ -1,86 +1,93 @@
 """L-BFGS for a stack of penalised linear models. Each trial has its own history, step and end."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
-# From logits [trials, columns, rows] and the trials' positions: each loss, and its slope in the logits.
-Loss = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+from brdro_pipe.stages.methods.losses import Loss
 
-HISTORY = 6
+HISTORY = 4
 MAX_STEPS = 200
 BACKTRACKS = 12
+
+
+class _Pair(NamedTuple):
+    move: torch.Tensor
+    change: torch.Tensor  # of the gradient
+    rho: torch.Tensor
 
 
 def minimise(
     loss: Loss,
     rows: torch.Tensor,
+    shares: torch.Tensor,
     start: torch.Tensor,
-    decay: torch.Tensor,
-    curvature: torch.Tensor,
+    penalty: torch.Tensor,
+    variances: torch.Tensor,
     tolerance: float,
 ) -> torch.Tensor:
-    """Minimises loss + decay / 2 * |weight|^2 over `start` [trials, columns, dims + 1], the bias last.
+    """Minimises loss + penalty * point^2 / 2 from `start` [trials, columns, dims + 1], the bias last.
 
-    `curvature` [trials, 1, dims + 1] is a guess at the Hessian's diagonal. A trial ends when its next step
-    promises to gain less than `tolerance` times its objective.
+    `shares` is [trials, 1, rows], `penalty` [trials, 1, dims + 1] and `variances` [dims + 1]. A trial ends
+    with the step that promises to gain less than `tolerance` times its objective. Only the products with
+    `rows` are taken in its precision.
     """
     result, point = start.clone(), start
     active = torch.arange(len(start), device=start.device)
-    penalty = decay[:, None, None] * torch.ones_like(curvature)
-    penalty[..., -1] = 0
-    logits = _logits(point, rows)
-    value, slope = loss(logits, active)
-    value = value + _dot(point, penalty * point) / 2
-    gradient = _pull_back(slope, rows) + penalty * point
-    history: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
+    logits = _logits(point, rows) if start.any() else shares.new_zeros(*start.shape[:2], len(rows))
+    at = loss.at(logits, shares)
+    value = at.value + _dot(point, penalty * point) / 2
+    gradient = _pull_back(at.slope, rows).addcmul_(penalty, point)
+    history: list[_Pair] = []
     for _ in range(MAX_STEPS):
-        direction = -_inverse_hessian_times(gradient, history, curvature)
-        promise = -_dot(gradient, direction)
+        diagonal = torch.addcmul(penalty, at.bend.sum(2, keepdim=True), variances).add_(1e-9)
+        ascent, bend = _inverse_hessian_times(gradient, history, diagonal), at.bend
+        promise = _dot(gradient, ascent)
         going = (promise > tolerance * value + 1e-9).flatten().nonzero()[:, 0]
         if len(going) < len(active):
-            result[active] = point
+            result[active] = point - ascent
             if not len(going):
                 return result
-            state = active, point, logits, value, gradient, direction, promise, penalty, curvature
-            active, point, logits, value, gradient, direction, promise, penalty, curvature = (
-                part[going] for part in state
+            state = active, point, logits, value, gradient, ascent, promise, penalty, shares, bend
+            active, point, logits, value, gradient, ascent, promise, penalty, shares, bend = (
+                part.index_select(0, going) for part in state
             )
-            history = [(move[going], change[going], rho[going]) for move, change, rho in history]
-        # Logits are linear in the step, so backtracking costs no matrix product.
-        along, step = _logits(direction, rows), torch.ones_like(value)
+            history = [_Pair(*(part.index_select(0, going) for part in pair)) for pair in history]
+        # Logits are linear in the step, so neither Newton's length for it nor backtracking costs a product.
+        along = _logits(ascent, rows)
+        curvature = loss.curvature(bend, along) + _dot(ascent, penalty * ascent)
+        step = promise / curvature.clamp_(min=promise / 8)
         for _ in range(BACKTRACKS):
-            moved, moved_logits = point + step * direction, torch.addcmul(logits, step, along)
-            reached, slope = loss(moved_logits, active)
-            reached = reached + _dot(moved, penalty * moved) / 2
+            moved = torch.addcmul(point, step, ascent, value=-1)
+            moved_logits = torch.addcmul(logits, step, along, value=-1)
+            at = loss.at(moved_logits, shares)
+            reached = at.value + _dot(moved, penalty * moved) / 2
             too_far = reached > value * (1 + 1e-6) - 1e-4 * step * promise
             if not too_far.any():
                 break
             step = torch.where(too_far, step / 3, step)
-        moved_gradient = _pull_back(slope, rows) + penalty * moved
+        moved_gradient = _pull_back(at.slope, rows).addcmul_(penalty, moved)
         move, change = moved - point, moved_gradient - gradient
-        bend = _dot(move, change)
-        history = [*history[1 - HISTORY :], (move, change, torch.where(bend > 1e-20, 1 / bend, 0))]
+        turn = _dot(move, change)
+        history = [*history[1 - HISTORY :], _Pair(move, change, torch.where(turn > 1e-20, 1 / turn, 0))]
         point, logits, value, gradient = moved, moved_logits, reached, moved_gradient
     result[active] = point
     return result
 
 
 def _inverse_hessian_times(
-    vector: torch.Tensor,
-    history: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]],
-    curvature: torch.Tensor,
+    vector: torch.Tensor, history: list[_Pair], diagonal: torch.Tensor
 ) -> torch.Tensor:
-    shares = []
+    vector, parts = vector.clone(), []
     for move, change, rho in reversed(history):
-        shares.append(rho * _dot(move, vector))
-        vector = torch.addcmul(vector, shares[-1], change, value=-1)
-    vector = vector / curvature
+        parts.append(rho * _dot(move, vector))
+        vector.addcmul_(parts[-1], change, value=-1)
+    vector /= diagonal
     if history:
         _, change, rho = history[-1]
-        vector = vector * torch.where(rho > 0, 1 / (rho * _dot(change, change / curvature)), 1)
-    for (move, change, rho), share in zip(history, reversed(shares), strict=True):
-        vector = torch.addcmul(vector, share - rho * _dot(change, vector), move)
+        vector *= torch.where(rho > 0, 1 / (rho * _dot(change, change / diagonal)), 1)
+    for (move, change, rho), part in zip(history, reversed(parts), strict=True):
+        vector.addcmul_(part - rho * _dot(change, vector), move)
     return vector
 
 
@@ -89,9 +96,8 @@ def _dot(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 def _logits(point: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    flat = point.flatten(0, 1)
-    return (flat[:, :-1] @ rows.T).add_(flat[:, -1:]).unflatten(0, point.shape[:2])
+    return (point[:, :, :-1].to(rows.dtype).contiguous() @ rows.T).to(point.dtype).add_(point[:, :, -1:])
 
 
 def _pull_back(slope: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    return torch.cat([slope @ rows, slope.sum(2, keepdim=True)], 2)
+    return torch.cat([slope.to(rows.dtype) @ rows, slope.sum(2, keepdim=True)], 2)

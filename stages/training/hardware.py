@@ -26,14 +26,6 @@ class Hardware:
         chosen = find_device(device)
         return cls(chosen, _default_workers(chosen) if workers is None else workers)
 
-    @property
-    def fast_bf16(self) -> bool:
-        if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
-        # Without these instructions bf16 is emulated, and many times slower than fp32.
-        capabilities = torch.cpu.get_capabilities()
-        return bool(capabilities.get("amx_bf16") or capabilities.get("avx512_bf16"))
-
 
 def _default_workers(device: torch.device) -> int:
     if device.type == "cpu":

@@ -14,6 +14,7 @@ from brdro_pipe.cache.layout import NETWORK
 from brdro_pipe.configs.errors import UserError
 from brdro_pipe.configs.settings import TrainSettings
 from brdro_pipe.stages.data.types import Inputs
+from brdro_pipe.stages.methods.precision import has_fast_bf16
 from brdro_pipe.stages.training.feeds import Feed, Tensors
 from brdro_pipe.stages.training.hardware import Hardware
 
@@ -56,7 +57,7 @@ class Network(nn.Module):
 
     def uses_bf16(self, hardware: Hardware) -> bool:
         if self.settings.precision == "auto":
-            return self.gains_from_bf16 and hardware.fast_bf16
+            return self.gains_from_bf16 and has_fast_bf16(hardware.device)
         return self.settings.precision == "bf16"
 
     def channels_last(self) -> Self:

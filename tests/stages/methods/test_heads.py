@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
 from brdro_pipe.stages.methods import heads
@@ -25,6 +26,34 @@ def test_heads_agree_with_scikit_learn(classes):
         theirs = LogisticRegression(C=max(1, classes / 4) / decay, tol=1e-9, max_iter=1000)
         theirs.fit(rows.double(), labels, shares)
         np.testing.assert_allclose(ours[trial], theirs.predict_proba(rows.double()), atol=3e-3)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("case", ["plain", "separable", "outliers", "a wrong start"])
+def test_the_default_tolerance_reaches_scikit_learns_objective(case, classes, bf16, monkeypatch):
+    monkeypatch.setattr(heads, "BF16_VALUES", (0, np.inf))
+    monkeypatch.setattr(heads, "has_fast_bf16", lambda device: bf16)
+    rows, labels, weights = draw(classes, rows=2000, trials=1)
+    if case == "separable":
+        rows[:, 0] += 12 * labels - 6 * (classes - 1)
+    if case == "outliers":
+        rows[:5] *= 200
+    start = None
+    if case == "a wrong start":
+        start = fit_heads(rows, labels, classes, weights, 1e-3)
+        start = heads.Heads(-100 * start.weight, start.bias)
+    ours = fit_heads(rows, labels, classes, weights, 1e-3, start)
+    shares = (weights[0] / weights.sum()).double().numpy()
+    theirs = LogisticRegression(C=1e3, tol=1e-9, max_iter=5000).fit(rows.double(), labels, shares)
+
+    def objective(logits, weight):
+        return -shares @ log_softmax(logits, 1)[np.arange(2000), labels] + 1e-3 / 2 * np.square(weight).sum()
+
+    logits, weight = theirs.decision_function(rows.double()), ours.weight[0].numpy()
+    if classes == 2:
+        logits, weight = np.c_[0 * logits, logits], weight[1] - weight[0]
+    assert objective(ours.logits(rows)[0].numpy(), weight) < 1.01 * objective(logits, theirs.coef_)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
