@@ -11,7 +11,7 @@ from benchmarks.measuring import fastest
 SPLITS = ("train", "val", "test")
 
 
-def run_xrm(checkout: Path, features: Path, device: str) -> tuple[float, float]:
+def run_xrm(checkout: Path, features: Path, device: str, seed: int) -> tuple[float, float]:
     """The seconds that it takes to infer groups and train its head, and its test worst group in percent."""
     # The script calls `.cuda()` on everything.
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self: self.to(device)  # type: ignore[method-assign, assignment, misc]
@@ -24,6 +24,7 @@ def run_xrm(checkout: Path, features: Path, device: str) -> tuple[float, float]:
     train, val, test = ([torch.from_numpy(part[rows]).to(device) for part in columns] for rows in members)
 
     def infer_and_train() -> float:
+        torch.manual_seed(seed)
         train_groups, val_groups = script["run_xrm"](*train[:2], *val[:2])
         return 100 * script["run_dro"](*train[:2], train_groups, *val[:2], val_groups, *test)
 

@@ -36,6 +36,7 @@ ONLINE_GRID = {
 }
 ONLINE_STEPS = 200
 HEADS = 100
+XRM_SEEDS = range(5)
 POINTS = 2.0  # of worst-group accuracy: about one standard error on Waterbirds' smallest test group
 
 
@@ -95,14 +96,16 @@ def heads(bench: Bench) -> Iterator[Comparison]:
 
 
 def against_xrm(bench: Bench) -> Iterator[Comparison]:
-    """Nobody gets group labels."""
+    """Nobody gets group labels. A seed moves XRM by five points, so both sides are means over several."""
     _import(bench)
-    theirs, their_worst = isolated(run_xrm, bench.xrm, bench.features, bench.device)
+    runs = [isolated(run_xrm, bench.xrm, bench.features, bench.device, seed) for seed in XRM_SEEDS]
+    theirs, their_worst = np.mean(runs, 0)
     for work, command, target in [
         ("`head --method xrm`", partial(brdro_pipe.head, "xrm"), 5),
         ("the default l2 sweep", partial(brdro_pipe.adversary), 10),
     ]:
-        ours, worst = _uncached(bench, partial(command, select="no-groups"), 2)
+        runs = [_uncached(bench, partial(command, select="no-groups", seed=seed), 2) for seed in XRM_SEEDS]
+        ours, worst = np.mean(runs, 0)
         agreement = f"test worst group {worst:.1f} against {their_worst:.1f}"
         yield Comparison(
             work, "XRM's `quick_run`", ours, theirs, target, agreement, worst > their_worst - POINTS

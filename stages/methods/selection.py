@@ -15,7 +15,9 @@ from brdro_pipe.stages.methods.problem import GroupsUsed, Outcome, Problem
 
 BLENDED = 10
 NEAR = 0.012  # a head that scores this much below the best gets 1 / e of its share
-FOUND_SHARE = 0.35  # found groups hold merely hard rows too, so the worst class keeps most of the say
+# Found groups hold merely hard rows too, which pull the offsets too far, so the worst class has a say.
+FOUND_SHARE = 0.35  # among finished models
+OWN_GROUPS_SHARE = 0.5  # among the trials of the method that found them
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def select_head(
     The outcome's `params` are those of the trial with the largest share. With offsets off, that trial's
     head is returned alone and as it was fitted.
     """
-    judge = judge_for(problem, [] if found_groups is None else [(1.0, found_groups)])
+    judge = judge_for(problem, [] if found_groups is None else [(OWN_GROUPS_SHARE, found_groups)])
     return blend(problem, judge, heads, params, judge_heads(problem, judge, heads))
 
 
