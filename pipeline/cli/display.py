@@ -148,7 +148,7 @@ def _entries(title: str, entries: list[Result]) -> None:
 def _sweep(result: Result) -> None:
     if result.get("by_beta"):
         rows = (
-            [f"{t['beta']:.3g}", f"{t['bits']:.3g}" if "bits" in t else "", *_validation(t)]
+            [f"{t['beta']:.3g}{_narrowness(t)}", f"{t['bits']:.3g}" if "bits" in t else "", *_validation(t)]
             for t in result["by_beta"]
         )
         _table(
@@ -156,6 +156,10 @@ def _sweep(result: Result) -> None:
             ["β", "bits", "val average", "val worst"],
             rows,
         )
+
+
+def _narrowness(params: Result) -> str:
+    return f", components {params['components']}" if params.get("components") else ""
 
 
 def _validation(trial: Result) -> list[str]:
@@ -222,7 +226,7 @@ def _verdict(result: Result, plain: Result) -> None:
     params = ", ".join(
         f"{name} {value:.3g}" for name, value in result["params"].items() if isinstance(value, int | float)
     )
-    _line(f"Selected {result['id']} ({params}) {selection_rule(result)}.")
+    _line(f"Selected {result['id']} ({params}{_narrowness(result['params'])}) {selection_rule(result)}.")
     _line(f"Group labels used: {GROUPS_USED[result['groups_used']]}.")
     _line(f"Against plain training on {split} rows: worst {worst:+.1f} points, average {average:+.1f}.")
     if steady := _steady_worst([plain[split], result[split]]):

@@ -56,7 +56,8 @@ class Chart:
 def search_charts(evidence: Evidence) -> list[Chart]:
     if (swept := evidence.swept) is None:
         return []
-    trials = evidence.trials(swept)
+    # A narrow adversary's bitrate is not set by β.
+    trials = [trial for trial in evidence.trials(swept) if not trial.get("components")]
     charts = [
         _chart(f"Accuracy against {title}", partial(_against, key=key, label=label, trials=trials))
         for key, title, label in (("beta", "β", "β, the price of a bit"), ("bits", "bitrate", "bits"))

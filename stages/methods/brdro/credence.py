@@ -62,7 +62,8 @@ def credible_groups(
     mix = _by_squares(merit)
     faint, clear = (_ramp(mix @ apart[chosen], ends) * (mix @ curable[chosen]) for ends in (FAINT, CLEAR))
     believed = torch.maximum(LEAST * faint, clear * (EASY_ERROR / error).pow(4).clamp(max=MOST))
-    shares = torch.cat([believed * mix, (HEDGED * faint - believed).clamp(min=0) * _by_squares(gap[hedges])])
+    spare = (HEDGED * _ramp(apart.max(), FAINT) - believed).clamp(min=0)
+    shares = torch.cat([believed * mix, spare * _by_squares(gap[hedges]) * curable[hedges]])
     found = zip(shares.tolist(), ids[chosen.tolist() + hedges], strict=True)
     return Credence(int(chosen[0]), [(share, groups) for share, groups in found if share > 0])
 

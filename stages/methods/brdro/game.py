@@ -24,7 +24,7 @@ class Origin(NamedTuple):
     beta: float
     top_fraction: float
     group_size: str
-    components: str  # a range such as "1-4", or one such as "3"
+    components: str | None  # that a narrow adversary saw: a range such as "1-4", or one such as "3"
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,11 @@ def play(
                 ends["free"], hard = one_round(hard, games, partial(free_boundary, by_class, hard=hard))
             found += ends.values()
             origins += [
-                Origin(beta, fraction, size, f"{first}-{last}" if first < last else str(first))
+                Origin(beta, fraction, size, _span(first, last) if listed is narrow else None)
                 for size, (beta, fraction, first, last) in product(ends, listed[part])
             ]
     return Groupings.joined(found), origins
+
+
+def _span(first: int, last: int) -> str:
+    return f"{first}-{last}" if first < last else str(first)

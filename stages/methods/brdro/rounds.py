@@ -140,7 +140,7 @@ def _on_validation_rows(problem: Problem, played: _Played, screened: Heads) -> t
     parts = trial_slices(len(heads), len(rows) * problem.classes)
     right = torch.cat([heads[part].logits(rows).max(2).indices == labels for part in parts]).float()
     by_class = ByClass(labels, problem.classes, rows.new_ones(len(rows)))
-    hedges = [place for place, origin in enumerate(played.origins) if origin.components.isdigit()]
+    hedges = [place for place, origin in enumerate(played.origins) if (origin.components or "").isdigit()]
     repaired = right[1:].view(len(hard), -1, len(rows))
     return hard, credible_groups(by_class, scores, hard, hedges, right[0], repaired, played.error)
 

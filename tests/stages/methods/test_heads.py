@@ -3,9 +3,12 @@ import pytest
 import torch
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import cross_entropy
 
 from brdro_pipe.stages.methods import heads
+from brdro_pipe.stages.methods.basis import fit_basis
 from brdro_pipe.stages.methods.heads import class_balanced, fit_heads, plain_head
+from brdro_pipe.stages.methods.problem import Features
 
 
 def draw(classes, rows=300, trials=4):
@@ -54,6 +57,22 @@ def test_the_default_tolerance_reaches_scikit_learns_objective(case, classes, bf
     if classes == 2:
         logits, weight = np.c_[0 * logits, logits], weight[1] - weight[0]
     assert objective(ours.logits(rows)[0].numpy(), weight) < 1.01 * objective(logits, theirs.coef_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_huge_rows_do_not_end_the_search_early(seed):
+    rng = np.random.default_rng(seed)
+    labels = torch.arange(9000) % 4
+    raw = rng.normal(size=(9000, 64)) + 2.5 * np.eye(64)[labels]
+    raw[rng.choice(9000, 3)] *= 1000
+    rows = fit_basis(Features(raw), torch.device("cpu")).project(Features(raw))
+    quick, exact = (
+        cross_entropy(
+            fit_heads(rows, labels, 4, torch.ones(1, 9000), 1e-4, None, tolerance).logits(rows)[0], labels
+        )
+        for tolerance in (1e-3, 1e-7)
+    )
+    assert quick < 1.05 * exact
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -189,9 +189,8 @@ def test_the_users_grid_is_swept_and_bits_fall_along_it(kind):
     grid = {"top_fraction": [0.07], "share": [0.5], "decay": [0.02]}
     trials = sweep_rounds(problem, AdversarySettings(kind=kind, beta=betas, grid=grid)).trials
     assert {(trial["share"], trial["decay"]) for trial in trials} == {(0, 0.02), (0.5, 0.02)}
-    bits = {}
-    for trial in trials:  # each beta's first trial is that of its held rounds
-        bits.setdefault(trial["beta"], trial["bits"])
+    wide = [trial for trial in trials if not trial["components"]]
+    bits = {trial["beta"]: trial["bits"] for trial in wide if trial["group_size"] == "held"}
     assert bits[0.01] > bits[0.1] > bits[0.6]
     assert steps == sorted(steps)
     assert steps[-1][0] == steps[-1][1]
