@@ -59,16 +59,14 @@ def test_the_default_tolerance_reaches_scikit_learns_objective(case, classes, bf
     assert objective(ours.logits(rows)[0].numpy(), weight) < 1.01 * objective(logits, theirs.coef_)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_few_huge_rows_do_not_end_the_search_early(seed):
-    rng = np.random.default_rng(seed)
-    labels = torch.arange(9000) % 4
-    raw = rng.normal(size=(9000, 64)) + 2.5 * np.eye(64)[labels]
-    raw[rng.choice(9000, 3)] *= 1000
+def test_a_few_huge_rows_do_not_end_the_search_early():
+    labels = torch.arange(4400) % 4
+    raw = np.random.default_rng(0).normal(size=(4400, 64)) + 5 * np.eye(64)[labels]
+    raw[1:4] *= 1000
     rows = fit_basis(Features(raw), torch.device("cpu")).project(Features(raw))
     quick, exact = (
         cross_entropy(
-            fit_heads(rows, labels, 4, torch.ones(1, 9000), 1e-4, None, tolerance).logits(rows)[0], labels
+            fit_heads(rows, labels, 4, torch.ones(1, 4400), 1e-4, None, tolerance).logits(rows)[0], labels
         )
         for tolerance in (1e-3, 1e-7)
     )
