@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch.nn.functional import hardtanh
 
 from brdro_pipe.configs.settings import SelectionSettings
 from brdro_pipe.stages.evaluation.groups import Groups
@@ -70,7 +71,8 @@ class Judge:
             # The rest stand in for the rows without attributes, the more as the known groups are small.
             fewest = int(Grouped([known], len(labels)).fewest)
             lent = (1 - len(known.rows.unique()) / len(labels)) * STEADY_ROWS / (STEADY_ROWS + fewest)
-            groupings, shares = [*groupings, known], [*(lent * share for share in shares), 1 - lent]
+            groupings = [*groupings, known] if lent else [known]
+            shares = [*(lent * share for share in shares), 1 - lent] if lent else [1]
             self.groups_used = "none" if self.by_average else "selection"
         self.grouped = Grouped(groupings, len(labels))
         self.shares = torch.tensor(shares, dtype=torch.float32, device=labels.device)
@@ -96,7 +98,8 @@ class Judge:
             else:
                 theirs = offsets.gather(0, rivals.flatten(0, 1)).view_as(margins)
                 moved = (margins - theirs).amin(0) + offsets.index_select(0, self.labels)
-            return self._score((moved / self.blur).clamp(-20, 20).sigmoid())
+            # `hardtanh` is a clamp whose slope takes one pass.
+            return self._score(hardtanh(moved / self.blur, -20, 20).sigmoid_())
 
         offsets = spread.new_zeros(self.classes, len(spread))
         if self.tunes:
