@@ -76,7 +76,7 @@ def fit_heads(
     trials, columns = len(weights), 1 if classes == 2 else classes
     decays = torch.as_tensor(decay, dtype=rows.dtype, device=rows.device).expand(trials) * decay_unit(classes)
     # Of every row: a sample that missed a few outliers would end the search at its first step.
-    squares = sum(block.square().sum(0) for block in rows.split(1024))
+    squares = sum((block.square().sum(0) for block in rows.split(1024)), rows.new_zeros(()))
     variances = pad(squares / len(rows), (0, 1), value=1)
     points = rows.new_zeros(trials, columns, rows.shape[1] + 1)
     if start is not None:
